@@ -17,8 +17,10 @@ test: $(VENV)/installed
 lint: $(VENV)/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy
-	$(BIN)/lint-imports
+	@# The checkers must see the names that Python does, so they get a copy that is laid out as installed.
+	rm -rf build/lint/study && mkdir -p build/lint && cp -Rp study build/lint && cp -Rp analysis conf slurm build/lint/study
+	cd build/lint && $(abspath $(BIN))/mypy --config-file ../../pyproject.toml
+	cd build/lint && PYTHONPATH=. $(abspath $(BIN))/lint-imports ../../pyproject.toml
 
 benchmark: $(VENV)/installed
 	$(BIN)/python benchmarks/run.py

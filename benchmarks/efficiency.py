@@ -12,10 +12,10 @@ os.environ["PJRT_NPROC"] = "1"
 
 from commands import timed_command
 
-from study.computing import computing
+from study.design.resolving import prepare
+from study.engines.computing import computing
 from study.runner.batches import Batch, Span
 from study.runner.fitting import Fitter
-from study.running import prepare
 
 SAMPLED = 128
 

@@ -24,8 +24,9 @@ import jax
 import numpy as np
 
 from study.engines.diagnostics import summarise
-from study.movement import METHODS, STUDY
+from study.movement import STUDY
 from study.movement.argos import ARGOS
+from study.movement.studies.catalogue import METHODS
 
 PEERS = Path(__file__).parent / "peers"
 TRACKS = Path(__file__).parents[1] / "tests/data/simulated_tracks.csv"

@@ -18,7 +18,7 @@ from commands import timed_python
 from pyproj import Proj
 
 from study.movement.argos import ARGOS
-from study.movement.simulate import simulate
+from study.movement.simulator import simulate
 
 FIXES_A_STEP = 2
 CASES = {

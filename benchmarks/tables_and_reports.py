@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 from commands import timed_command
 
-from study.records import Outcome, Results
-from study.store import StoreWriter
+from study.store.records import Outcome, Results
+from study.store.writing import StoreWriter
 
 METHODS, QUANTITIES, BATCH = ("first", "second"), ("a", "b"), 2**17
 # The levels of two factors, the replicates in a cell, and the command.

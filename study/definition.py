@@ -4,9 +4,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from math import nan
+from statistics import NormalDist
 from typing import Any, ClassVar, NamedTuple, Self
 
 from .errors import InputError, require_known
+
+INTERVAL = (0.025, 0.975)
+"""The quantiles at which every interval ends."""
+LEVEL = INTERVAL[1] - INTERVAL[0]
+CRITICAL_Z = NormalDist().inv_cdf(INTERVAL[1])
 
 Data = Mapping[str, Any]
 """Named arrays. In a group of data sets, each has a leading replicate axis."""

@@ -13,12 +13,12 @@ from numpyro import handlers
 from .definition import Data, Estimate, Estimates, Method, by_name
 from .engines import Laplace, MaximumLikelihood, Nuts
 from .engines.base import Engine, Target
+from .engines.generators import generator, global_generators_restored, seed_global_generators
 from .engines.lanes import lanes_for
+from .engines.model_checks import CheckedSites, require_observations
 from .engines.unconstrained import Unconstrained
 from .errors import InputError, require_known
-from .model_checks import CheckedSites, require_observations
-from .parameters import REQUIRED, arguments_for, checked, parameters_of
-from .seeds import generator, global_generators_restored, seed_global_generators
+from .io.arguments import REQUIRED, arguments_for, checked, parameters_of
 
 _ESTIMATE = "Estimate(estimate, sd, lower, upper)"
 _ABSENT = Estimate(0).upper

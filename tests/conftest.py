@@ -43,12 +43,14 @@ def toy(tmp_path, monkeypatch):
 @pytest.fixture
 def fitted_here():
     """Fits a design in this process, a cell at a time: the undisturbed result that any run must equal."""
-    from study.computing import computing
+    from study.design.resolving import prepare
+    from study.engines.computing import computing
+    from study.io.terminal import terminal
     from study.runner.batches import Batch, Span
     from study.runner.campaign import Campaign
     from study.runner.preflight import outline_methods
-    from study.running import prepare, terminal
-    from study.store import Store, StoreWriter
+    from study.store.reading import Store
+    from study.store.writing import StoreWriter
 
     def fit(design, *overrides, out="here.zarr", **settings):
         design = prepare(design, overrides, {"out": out, **settings})
@@ -99,6 +101,6 @@ def wait_for():
 
 @pytest.fixture
 def fits_done():
-    from study.store import Store
+    from study.store.reading import Store
 
     return lambda store: Store.open(store).progress()["done"].sum() if Path(store).exists() else 0

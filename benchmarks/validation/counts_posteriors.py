@@ -15,9 +15,9 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 
-from study.computing import computing
 from study.counts import STUDY
 from study.engines import Nuts
+from study.engines.computing import computing
 
 SEEDS = 20
 

@@ -13,10 +13,10 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from study.computing import computing
-from study.movement import METHODS
+from study.engines.computing import computing
 from study.movement.argos import ARGOS
-from study.movement.engine import summarise_path
+from study.movement.gibbs.engine import summarise_path
+from study.movement.studies.catalogue import METHODS
 from study.movement.tracks import Tracks
 
 STEP_LENGTH = 5.0

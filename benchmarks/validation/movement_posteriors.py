@@ -10,8 +10,9 @@ import jax
 import numpy as np
 import pandas as pd
 
-from study.computing import computing
-from study.movement import METHODS, STUDY
+from study.engines.computing import computing
+from study.movement import STUDY
+from study.movement.studies.catalogue import METHODS
 
 LEVELS = {"n_tracks": 3, "n_locations": 25, "variation": 0.5, "error": "gps", "gps_sd": 1.5}
 

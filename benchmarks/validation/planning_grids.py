@@ -17,10 +17,10 @@ import pandas as pd
 from distributed import LocalCluster
 
 import study
-from study.analysis.planning.planner import design_of
-from study.computing import computing
+from study.design.seeds import key_words
+from study.engines.computing import computing
+from study.planning.planner import design_of
 from study.runner.fitting import Fitter
-from study.seeds import key_words
 
 WOODPECKERS = Path(__file__).resolve().parents[3] / "shared/data/counts/woodpecker_behaviors.csv"
 GRID_SEED, MOST_REPLICATES, PLAINLY = 1_000_003, 8192, 2.5

@@ -10,7 +10,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> int:
-    from ..results import export_csv
+    from ..api import export_csv
 
     if arguments.out.suffix.lower() not in (".csv", ""):
         raise InputError(f"The export is a CSV file: name it {arguments.out.with_suffix('.csv')}.")

@@ -40,7 +40,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def main(arguments: Namespace) -> int:
     from rich.console import Console
 
-    from ..counts.fitting import fit_counts
+    from ..counts.fit.request import fit_counts
 
     options = {name: value for name, value in vars(arguments).items() if name not in ("file", "prior")}
     with Console(stderr=True).status("Fitting"):

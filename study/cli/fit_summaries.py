@@ -24,8 +24,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> int:
-    from ..counts.published import fit_summaries
-    from ..tables import write_csv
+    from ..counts.fit.published import fit_summaries
+    from ..io.output import write_csv
 
     if arguments.file and arguments.out and Path(arguments.file).resolve() == Path(arguments.out).resolve():
         raise InputError(f"--out would overwrite {arguments.file}. Choose another name.")

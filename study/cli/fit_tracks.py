@@ -22,7 +22,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> int:
-    from ..movement.fitting import fit_tracks
+    from ..movement.fit.request import fit_tracks
 
     fit = fit_tracks(
         arguments.files,

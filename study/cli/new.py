@@ -1,7 +1,7 @@
 import shlex
 from argparse import ArgumentParser, Namespace
 
-from ..scaffold import new
+from ..design.scaffold import new
 
 
 def add_arguments(parser: ArgumentParser) -> None:

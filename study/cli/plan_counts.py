@@ -40,6 +40,6 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> int:
-    from ..analysis.planning.counts import plan_counts
+    from ..counts.plan.request import plan_counts
 
     return finish(plan_counts(**options_of(arguments)).verdict, arguments.out)

@@ -44,7 +44,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> int:
-    from ..analysis.planning.movement import plan_movement
+    from ..movement.plan.request import plan_movement
 
     options = options_of(arguments)
     for name, form in (("values", "--value NAME=NUMBER"), ("tags", "--tag TYPE=PRICE")):

@@ -21,10 +21,10 @@ def main(arguments: Namespace) -> int:
     import numpy as np
 
     from ..design.cells import describe
-    from ..posterior import save_posterior
+    from ..io.output import replacing
+    from ..io.posterior import save_posterior
     from ..runner.replaying import Replayer
     from ..store.reading import Store, beside
-    from ..tables import replacing
 
     store = Store.open(arguments.store)
     replayer = Replayer(store, dict(map(_choice, arguments.choice)))

@@ -1,7 +1,6 @@
 """`study report`."""
 
 import argparse
-from importlib import import_module
 
 from .table import add_source_arguments, source_options
 
@@ -14,7 +13,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
-    report = import_module("study.analysis.reporting").report
+    from ..analysis.report.study_page import report
+
     options = source_options(arguments)
     report(arguments.source, arguments.out, figures=arguments.figures, formats=arguments.formats, **options)
     print(f"Wrote {arguments.out}" + (f", and its figures in {arguments.figures}" if arguments.figures else ""))

@@ -19,7 +19,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 def main(arguments: Namespace) -> int:
     import jax
 
-    from ..running import carry_out, prepare, rehearse, terminal
+    from ..design.resolving import prepare
+    from ..io.terminal import terminal
+    from ..runner.session import carry_out, rehearse
 
     jax.config.update("jax_platforms", "cpu")  # for this process alone: GPUs are for the workers
     design = prepare(arguments.design, arguments.overrides, {"retry_failed": True} if arguments.retry_failed else {})

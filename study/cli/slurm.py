@@ -1,6 +1,6 @@
 from argparse import ArgumentParser, Namespace
 
-from ..scaffold import copy_slurm_files
+from ..design.scaffold import copy_slurm_files
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -6,8 +6,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> int:
-    from ..results import common_failures
-    from ..store import Store
+    from ..store.reading import Store
+    from ..store.troubles import common_failures
 
     store = Store.open(arguments.store)
     progress = store.progress()

@@ -2,7 +2,6 @@
 
 import argparse
 import sys
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -62,7 +61,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
-    summary, display = import_module("study.analysis.summary"), import_module("study.analysis.display")
+    from ..analysis.measures import summary
+    from ..analysis.report import display
+
     in_full = bool(arguments.out) and display.table_format(arguments.out) == ".csv"
     source = summary.open_source(arguments.source, **source_options(arguments))
     comparing = arguments.compare is not None

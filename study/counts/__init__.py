@@ -1,35 +1,5 @@
 """Behavioural counts and their stochastic error (Pick et al., "Counter culture")."""
 
-from functools import partial
+from .studies.catalogue import REPEATABILITY, STUDY
 
-from ..definition import Study
-from ..engines import Laplace, MaximumLikelihood
-from ..methods import Compiled, Model
-from . import classical, models, repeatability
-from .simulate import simulate
-
-_posterior = partial(Model, engine=Laplace(), quantities=("r2", "expected_cv"), medians=("expected_cv",))
-_repeated = partial(_posterior, quantities=("repeatability", "cv_b", "expected_cv"))
-
-STUDY = Study(
-    simulate,
-    {
-        "lm": Compiled(classical.lm),
-        "glmm_ml": Model(models.glmm_as_in_lme4, MaximumLikelihood(), quantities=("r2", "expected_cv")),
-        "glmm": _posterior(models.glmm),
-        "lm_predictor": Compiled(classical.lm_predictor),
-        "mem": _posterior(models.measurement_error, generate=models.generate_measurement_error),
-        "moments": Compiled(classical.moments),
-        "negative_binomial": _posterior(models.negative_binomial),
-    },
-    figures=("study.analysis.papers:estimates_by_mean",),
-)
-
-REPEATABILITY = Study(
-    repeatability.simulate,
-    {
-        "lmm": Compiled(repeatability.lmm),
-        "glmm": _repeated(repeatability.glmm),
-        "negative_binomial": _repeated(repeatability.negative_binomial),
-    },
-)
+__all__ = ["REPEATABILITY", "STUDY"]

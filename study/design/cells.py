@@ -7,7 +7,7 @@ from typing import Any
 
 from ..definition import Study
 from ..errors import InputError, require_known
-from ..parameters import REQUIRED, arguments_for, checked, parameters_of
+from ..io.arguments import REQUIRED, arguments_for, checked, parameters_of
 
 MAX_CELLS = 100_000
 

@@ -26,7 +26,7 @@ import numpy as np
 
 from .loading import is_users_file
 
-_NO_EFFECT_ON_RESULTS = ("study.errors", "study.parameters", "study.definition", "study.model_checks")
+_NO_EFFECT_ON_RESULTS = ("study.errors", "study.io.arguments", "study.definition", "study.engines.model_checks")
 _RANDOM_STATES = (np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random)
 _LAZY = re.compile("lazy|cached")
 

@@ -1,7 +1,7 @@
 """Check a whole config against its study."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -9,9 +9,10 @@ from typing import Annotated, Any, Literal
 
 from ..definition import Method, Study
 from ..errors import InputError, require_known
+from ..io.arguments import Count, Positive, Range, checked
 from ..methods import as_method
-from ..parameters import Count, Positive, Range, checked
 from .cells import Levels, as_list, expand_cells
+from .config import compose_config
 from .fingerprint import fingerprint
 from .loading import load_study, user_code
 
@@ -159,3 +160,10 @@ def differences(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> list[st
         ]
         found += settings or code(f"method {name}", old["code"], new["code"])
     return found
+
+
+def prepare(design: str | os.PathLike[str] | Study, overrides: Sequence[str], settings: dict[str, Any]) -> Design:
+    """Check a built-in design, a YAML file or a `Study`, with the user's changes to its config."""
+    if isinstance(design, Study):
+        return resolve(compose_config(None, overrides, settings), design)
+    return resolve(compose_config(design, overrides, settings))

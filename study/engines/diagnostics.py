@@ -11,9 +11,8 @@ from numpy.typing import ArrayLike
 from scipy import fft
 from scipy.special import ndtri
 
-from ..definition import Estimate
+from ..definition import INTERVAL, Estimate
 
-INTERVAL = (0.025, 0.975)
 _NUMBERS_PER_PASS = 2**17  # keeps the temporaries in cache
 
 

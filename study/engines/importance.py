@@ -3,8 +3,7 @@
 import numpy as np
 from scipy.special import softmax
 
-from ..definition import Estimate
-from .diagnostics import INTERVAL
+from ..definition import INTERVAL, Estimate
 
 
 def pareto_smooth(log_weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ..definition import Data, Estimates
-from ..parameters import Range
+from ..io.arguments import Range
 from .base import Engine, Target
 from .diagnostics import STUDIES
 from .importance import effective_sample_size, pareto_smooth, resample, summarise_weighted

@@ -7,11 +7,10 @@ import jax
 import jax.numpy as jnp
 from scipy.special import ndtri
 
-from ..definition import Data, Estimate, Estimates
+from ..definition import INTERVAL, Data, Estimate, Estimates
 from ..errors import InputError
-from ..parameters import Range
+from ..io.arguments import Range
 from .base import Engine, Target
-from .diagnostics import INTERVAL
 from .lanes import lanes_for, over_lanes
 from .newton import minimise
 from .unconstrained import Unconstrained

@@ -10,7 +10,7 @@ from numpyro.infer.hmc import hmc
 from numpyro.infer.util import ParamInfo
 
 from ..definition import Data, Estimates
-from ..parameters import Range
+from ..io.arguments import Range
 from .base import Engine, Target
 from .diagnostics import STUDIES, Thresholds, summarise
 from .lanes import lanes_for, over_lanes, put, take

@@ -10,7 +10,7 @@ import numpyro
 import numpyro.distributions as dist
 from jax.scipy.special import expit, logit
 
-from ..parameters import Positive
+from ..io.arguments import Positive
 from .plane import Matrix, Vector
 from .process import N_BOUNDED, PARAMETERS, START, VARIATION_UNITS, Priors, parameters_at, process_at
 from .states import filter_states, smooth_states

@@ -4,20 +4,18 @@ import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
 from ..errors import InputError, require_known
-from ..numerals import MISSING, numbers
-from ..tables import read_table
-from .accuracy import Error, read_errors, stated_error
-from .dates import ORDERS, read_dates
-from .formats import find_columns, known_names
-from .projection import Projection
-
-Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame
+from ..io.numbers import MISSING, numbers
+from ..io.tables import TableSource, read_table
+from .data.accuracy import Error, read_errors, stated_error
+from .data.dates import ORDERS, read_dates
+from .data.formats import find_columns, known_names
+from .data.projection import Projection
 
 _LISTED = ["file", "row", "id", "date", "lon", "lat"]
 _FIX_COLUMNS = ["id", "date", "lon", "lat", "lc", "error", "x", "y", "scale_1", "scale_2", "df_1", "df_2", "angle"]
@@ -47,7 +45,7 @@ class TrackData:
 
 
 def read_tracks(
-    sources: Source | Iterable[Source],
+    sources: TableSource | Iterable[TableSource],
     *,
     columns: Mapping[str, str] | None = None,
     date_order: str | None = None,

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..design.cells import Levels
-from ..records import Results
+from ..store.records import Results
 from .batches import Batch, Finished, Span
 from .fitting import failure
 from .simulation import structure_of

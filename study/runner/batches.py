@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from ..design.cells import Levels
-from ..records import Results
+from ..store.records import Results
 
 
 class Span(NamedTuple):

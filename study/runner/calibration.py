@@ -12,10 +12,10 @@ from ..definition import Data, Estimate, Estimates, Method
 from ..design.cells import Levels
 from ..engines import MaximumLikelihood
 from ..engines.diagnostics import summarise
+from ..engines.generators import generator
 from ..errors import InputError
+from ..io.arguments import parameters_of
 from ..methods import Model
-from ..parameters import parameters_of
-from ..seeds import generator
 from .simulation import Simulated, Simulator, structure_of
 
 

@@ -12,13 +12,13 @@ import numpy as np
 import pandas as pd
 from rich.console import Console
 
-from ..computing import computing
 from ..design.resolving import Design, differences
+from ..engines.computing import computing
 from ..errors import InputError, require_known
-from ..records import Outcome
-from ..store import Store, StoreWriter
 from ..store.layout import level_order
-from ..store.writing import stored_attributes
+from ..store.reading import Store
+from ..store.records import Outcome
+from ..store.writing import StoreWriter, stored_attributes
 from .backlog import Backlog, spans_where
 from .batches import Span
 from .dispatch import Dispatcher

@@ -12,8 +12,8 @@ from distributed import Future, KilledWorker
 
 from ..design.loading import explain
 from ..errors import StudyError
-from ..records import Outcome, Results
-from ..store import StoreWriter
+from ..store.records import Outcome, Results
+from ..store.writing import StoreWriter
 from .backlog import Backlog
 from .batches import Batch, Finished
 from .interruption import Interruption

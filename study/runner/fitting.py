@@ -15,10 +15,10 @@ import numpy as np
 from ..definition import Estimate, Estimates, Method, Study
 from ..design.cells import Levels
 from ..design.loading import explain
+from ..design.seeds import key_words
 from ..engines.lanes import lanes_for
 from ..errors import InputError
-from ..records import STATISTICS, Outcome, Results
-from ..seeds import key_words
+from ..store.records import STATISTICS, Outcome, Results
 from .batches import Batch, Finished, Span
 from .calibration import Calibration
 from .simulation import Simulated, Simulator, as_keys, concatenate, structure_of

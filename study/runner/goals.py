@@ -1,14 +1,14 @@
 """How many replicates each cell should have: a fixed number, or as many as a Monte Carlo SE needs."""
 
 import math
-from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import numpy as np
 
+from ..analysis.measures.performance import MEASURES, performance
 from ..design.resolving import Design, Until
-from ..store import Store
+from ..errors import require_known
+from ..store.reading import Store
 
 # A noisy early SE should not commit a cell to much more than it needs, nor a near miss to a round for a few more.
 _MOST_GROWTH, _LEAST_GROWTH = 4, 1.1
@@ -39,10 +39,10 @@ class Goals:
 class UntilPrecise(Goals):
     """Raises each cell's goal until its largest Monte Carlo SE is small enough."""
 
-    def __init__(self, design: Design, until: Until, performance: Callable[[Any], Any]) -> None:
-        """`performance` gives a cell's measures, from a function that reads its frames."""
+    def __init__(self, design: Design, until: Until) -> None:
+        require_known(until.measure, MEASURES, "until.measure")
         super().__init__(design)
-        self.until, self.performance = until, performance
+        self.until = until
         self._finished: list[int] = []
         self._short_of_target = 0
 
@@ -68,7 +68,7 @@ class UntilPrecise(Goals):
 
     def _worst_mcse(self, store: Store, cell: int, replicates: int) -> float:
         """The largest among the design's methods and the targeted quantities; NaN if none is defined."""
-        rows = self.performance(partial(store.frames, cell, replicates=replicates))
+        rows = performance(partial(store.frames, cell, replicates=replicates))
         rows = rows[rows["method"].isin(list(self.design.methods))]
         if self.until.quantities:
             rows = rows[rows["quantity"].isin(self.until.quantities)]

@@ -20,7 +20,7 @@ from distributed.core import Status
 from distributed.system import memory_limit
 
 from ..errors import InputError, StudyError
-from ..parameters import Range, checked
+from ..io.arguments import Range, checked
 from .sites import LOOPBACK_PAGES, Site
 from .worker import worker_environment
 

@@ -12,8 +12,8 @@ import numpy as np
 from ..definition import Estimate
 from ..design.cells import Levels, describe
 from ..design.loading import is_users_file, user_code
+from ..design.seeds import key_words
 from ..errors import InputError
-from ..seeds import key_words
 from .batches import Span
 from .fitting import Fitter, element_names, summary_of
 from .simulation import Simulator, structure_of

@@ -10,16 +10,17 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ..computing import computing
 from ..definition import Study
 from ..design.cells import as_list, describe
 from ..design.resolving import differences, resolve
+from ..design.seeds import key_words
+from ..engines.computing import computing
 from ..errors import InputError, require_known
-from ..parameters import Range, checked
-from ..posterior import posterior_tree
-from ..records import STATISTICS, Outcome
-from ..seeds import key_words
-from ..store import Store, column_name
+from ..io.arguments import Range, checked
+from ..io.posterior import posterior_tree
+from ..store.layout import column_name
+from ..store.reading import Store
+from ..store.records import STATISTICS, Outcome
 from .batches import Span
 from .fitting import Fitter
 from .simulation import Simulated, as_keys

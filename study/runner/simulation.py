@@ -10,10 +10,11 @@ import numpy as np
 
 from ..definition import Data, by_name
 from ..design.cells import Levels
+from ..design.seeds import key_words
+from ..engines.generators import generator
 from ..engines.lanes import lanes_for
 from ..errors import InputError
-from ..parameters import parameters_of
-from ..seeds import generator, key_words
+from ..io.arguments import parameters_of
 
 _Number = np.number | np.bool | int | float
 Structure = tuple[tuple[str, Any], ...]

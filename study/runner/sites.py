@@ -10,7 +10,7 @@ import dask
 from distributed import Client, Future
 
 from ..errors import StudyError
-from ..parameters import checked
+from ..io.arguments import checked
 from .worker import StudyPlugin
 
 LOOPBACK_PAGES = "127.0.0.1:0"

@@ -16,7 +16,7 @@ from distributed import Client, Security
 from distributed.utils import get_ip_interface
 
 from ..errors import InputError, StudyError
-from ..private import private_folder
+from ..io.private import private_folder
 from ..store.reading import beside
 from .sites import LOOPBACK_PAGES, Site
 from .slurm_jobs import SlurmSettings, WorkerJob

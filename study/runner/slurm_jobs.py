@@ -15,7 +15,7 @@ from distributed.core import Status
 
 from ..design.cells import as_list
 from ..errors import InputError
-from ..parameters import Count, Range, checked
+from ..io.arguments import Count, Range, checked
 from .sites import DASK_SETTINGS, LOOPBACK_PAGES
 from .worker import worker_environment
 

@@ -46,7 +46,7 @@ class StudyPlugin(WorkerPlugin):
 def run_batch(parcel: bytes, *, plugin_name: str) -> Finished:
     import jax
 
-    from ..computing import computing
+    from ..engines.computing import computing
 
     worker = get_worker()
     plugin: Any = worker.plugins[plugin_name]

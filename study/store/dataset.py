@@ -7,9 +7,9 @@ import xarray as xr
 from dask.base import tokenize
 
 from ..errors import InputError
-from ..records import STATISTICS, STATUSES, Outcome
 from .layout import DIMENSIONS
 from .reading import Store, tidy_rows, unanswered, without_unit_zero
+from .records import STATISTICS, STATUSES, Outcome
 
 _ORDER = ("cell", "replicate", "method_name", "quantity", "unit")
 

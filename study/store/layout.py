@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..records import STATISTICS
+from .records import STATISTICS
 
 FORMAT = "ethostudy"
 FORMAT_VERSION = 1

@@ -15,8 +15,8 @@ import pandas as pd
 import zarr
 
 from ..errors import InputError, StudyError
-from ..records import STATISTICS, STATUSES, Outcome
 from .layout import FORMAT, FORMAT_VERSION, column_name, level_order
+from .records import STATISTICS, STATUSES, Outcome
 
 _ROWS_IN_A_FRAME = 2**18
 

@@ -17,9 +17,9 @@ from zarr.codecs import ZstdCodec
 from zarr.storage import LocalStore
 
 from ..errors import InputError, StudyError
-from ..records import STATISTICS, Outcome, Results
 from .layout import DIMENSIONS, FORMAT, FORMAT_VERSION, MARK_CHUNKS, column_name, level_order, summary_chunks
 from .reading import read_attributes
+from .records import STATISTICS, Outcome, Results
 
 _Patch = tuple[int, int, int, np.ndarray]
 """Cell, method, first replicate, and values whose last axis is the replicate."""

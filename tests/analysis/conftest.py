@@ -3,8 +3,9 @@ import itertools
 import numpy as np
 import pytest
 
-from study.records import Outcome, Results
-from study.store import Store, StoreWriter
+from study.store.reading import Store
+from study.store.records import Outcome, Results
+from study.store.writing import StoreWriter
 
 
 def normal_estimates(random, levels, method, n):

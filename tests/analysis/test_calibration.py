@@ -3,7 +3,7 @@ import pytest
 from scipy import special
 
 import study
-from study.analysis.calibration import POINTS, band
+from study.analysis.measures.calibration import POINTS, band
 
 CALIBRATION = {"mode": "calibration"}
 

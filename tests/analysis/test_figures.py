@@ -11,9 +11,10 @@ from matplotlib.figure import Figure
 from matplotlib.text import Text
 
 import study
-from study.analysis.figures import save_figures
-from study.analysis.papers import estimates_by_mean, state_rmse_boxes
+from study.analysis.figures.catalogue import save_figures
 from study.cli import main
+from study.counts.studies.figure import estimates_by_mean
+from study.movement.studies.figure import state_rmse_boxes
 
 HOSTILE = ["<script>alert(1)</script>", "=1+1", r"$\nosuch$", "a level whose name goes on and on and on and on"]
 DESIGNS = {

@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 
 import study
-from study.analysis import blocks
-from study.analysis.measures import MEASURES, performance
-from study.analysis.paired import COMPARISONS
+from study.analysis.measures import blocks
+from study.analysis.measures.paired import COMPARISONS
+from study.analysis.measures.performance import MEASURES, performance
 
 # rsimsum's value and Monte Carlo SE for CC, MI_LOGT and MI_T.
 RSIMSUM = {
@@ -139,7 +139,7 @@ def test_streaming_in_blocks_changes_nothing(monkeypatch, awkward):
         rows["estimate"] = rows["estimate"].round()
     whole = study.table(rows), study.compare(rows)
     monkeypatch.setattr(blocks, "BLOCK_ROWS", 400)
-    monkeypatch.setattr("study.analysis.tidy.BLOCK_ROWS", 90)
+    monkeypatch.setattr("study.analysis.measures.tidy.BLOCK_ROWS", 90)
     streamed = study.table(rows), study.compare(rows)
     for before, after in zip(whole, streamed, strict=True):
         exact = before.columns.drop("median_bias_mcse", errors="ignore")

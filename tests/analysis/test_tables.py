@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 import study
-from study.analysis.display import display, with_error
+from study.analysis.report.display import display, with_error
 from study.cli import main
 
 ROWS = pd.DataFrame(

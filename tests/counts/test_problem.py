@@ -6,9 +6,9 @@ import pytest
 import statsmodels.formula.api as smf
 
 import study
-from study.counts.formula import Formula
-from study.counts.naive import naive_estimates
-from study.counts.problem import pose
+from study.counts.data.posing import pose
+from study.counts.fit.naive import naive_estimates
+from study.mixed.formula import Formula
 
 FORMULA = "visits ~ age + habitat + (1|nest)"
 

@@ -8,7 +8,7 @@ import pytest
 from study import InputError, list_designs
 from study.cli import main
 from study.design.config import compose_config
-from study.running import prepare
+from study.design.resolving import prepare
 
 
 @pytest.mark.parametrize("name", list_designs()["design"])

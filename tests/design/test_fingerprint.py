@@ -3,8 +3,7 @@ import sys
 
 import pytest
 
-from study.design.resolving import differences
-from study.running import prepare
+from study.design.resolving import differences, prepare
 
 CODE = """
 import numpy as np
@@ -104,7 +103,7 @@ def test_settings_are_named():
 
 def test_built_in_fingerprints_are_the_same_in_a_fresh_process():
     script = (
-        "from study.running import prepare; print([prepare(name, [], {}).identity for name in ('counts', 'movement')])"
+        "from study.design.resolving import prepare; print([prepare(name, [], {}).identity for name in ('counts', 'movement')])"
     )
     printed = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
     assert printed.strip() == str([prepare(name, [], {}).identity for name in ("counts", "movement")])

@@ -9,15 +9,15 @@ from numpyro import handlers
 from scipy import stats
 from scipy.special import logsumexp, softmax
 
-from study.movement.fixes import gather_evidence, propose_gamma, standard_errors
-from study.movement.kernel import Draw, conditional_rows, integrated_likelihood, steps_of
-from study.movement.layout import pack
-from study.movement.locations import draw_shift, eliminate
+from study.movement.gibbs.fixes import gather_evidence, propose_gamma, standard_errors
+from study.movement.gibbs.kernel import Draw, conditional_rows, integrated_likelihood, steps_of
+from study.movement.gibbs.layout import pack
+from study.movement.gibbs.locations import draw_shift, eliminate
+from study.movement.gibbs.updates import Sums
 from study.movement.model import Switching
 from study.movement.plane import Vector
 from study.movement.process import PARAMETERS, coordinates_of
 from study.movement.tracks import Tracks
-from study.movement.updates import Sums
 
 NAMED = dict(zip(PARAMETERS, (0.8, 0.3, 0.4, 2.6, 0.85, 0.25, 0.4, 1.5, 0.7), strict=True))
 OTHER = dict(zip(PARAMETERS, (0.5, 0.1, -1, 4, 0.3, 0.6, -0.7, 3, 2), strict=True))

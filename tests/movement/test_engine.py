@@ -7,7 +7,8 @@ import pandas as pd
 import pytest
 
 from study.engines.diagnostics import Thresholds
-from study.movement import METHODS, STUDY
+from study.movement import STUDY
+from study.movement.studies.catalogue import METHODS
 from study.movement.tracks import Tracks
 
 DATA = Path(__file__).parents[1] / "data"

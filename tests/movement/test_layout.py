@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from study.movement.layout import Grid
+from study.movement.gibbs.layout import Grid
 
 
 def grid_of(lengths):

@@ -6,7 +6,7 @@ import pytest
 
 from study.errors import InputError
 from study.movement.argos import ARGOS
-from study.movement.dates import read_dates
+from study.movement.data.dates import read_dates
 from study.movement.reader import read_tracks
 
 TRACK = pd.DataFrame(

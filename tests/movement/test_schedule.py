@@ -5,8 +5,9 @@ import pandas as pd
 import pytest
 
 from study import InputError
+from study.io.durations import seconds_in
+from study.movement.fit.schedule import schedule, usual_gap
 from study.movement.reader import read_tracks
-from study.movement.schedule import schedule, seconds_in, usual_gap
 
 
 def track(hours, name="a", start="2016-03-11"):

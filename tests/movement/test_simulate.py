@@ -6,11 +6,11 @@ import pytest
 from scipy import stats
 
 from study import Estimate, InputError
+from study.design.resolving import prepare
 from study.movement.argos import ARGOS
 from study.movement.process import VARIATION_UNITS
-from study.movement.scoring import score
-from study.movement.simulate import simulate
-from study.running import prepare
+from study.movement.simulator import simulate
+from study.movement.studies.scoring import score
 
 
 def simulated(**levels):

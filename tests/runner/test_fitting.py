@@ -6,11 +6,11 @@ from scipy import stats
 
 import study
 from study import Compiled, Estimate, InputError, Study
-from study.computing import computing
+from study.design.resolving import prepare
+from study.design.seeds import key_words
+from study.engines.computing import computing
 from study.runner.batches import Batch, Span
 from study.runner.fitting import Fitter
-from study.running import prepare
-from study.seeds import key_words
 
 
 def estimates(fitter, method, spans, **options):

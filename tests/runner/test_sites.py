@@ -7,7 +7,7 @@ from distributed import Client, LocalCluster, Security
 
 import study
 from study import InputError
-from study.private import private_folder
+from study.io.private import private_folder
 from study.runner import local
 from study.runner.local import LocalSite
 

@@ -11,7 +11,7 @@ import study
 from study import InputError, StudyError
 from study.cli import main
 from study.design.config import compose_config
-from study.private import private_folder
+from study.io.private import private_folder
 from study.runner.slurm_jobs import SlurmSettings
 
 ON_SLURM = ["cluster=slurm", "cluster.interface=lo", "cluster.workers=2", "cluster.memory=2GB"]

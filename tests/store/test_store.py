@@ -11,8 +11,10 @@ import xarray as xr
 
 import study
 from study import InputError, StudyError
-from study.records import Outcome, Results
-from study.store import Store, StoreWriter, writing
+from study.store import writing
+from study.store.reading import Store
+from study.store.records import Outcome, Results
+from study.store.writing import StoreWriter
 
 
 def results(cell, method, start, count, *, units=0, quantity="a"):

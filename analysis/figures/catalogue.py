@@ -1,0 +1,146 @@
+"""`study.plot`, and the figures that `study run` leaves in a store."""
+
+import hashlib
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from study.design.loading import explain
+from study.errors import InputError, StudyError, require_known
+from study.io.output import replacing
+
+from ..measures.performance import MEASURES
+from ..measures.source import Source
+from ..measures.summary import measured, open_source
+from .heat_maps import grid
+from .method_comparisons import lollipop, nested_loop, zip_plot
+from .quantity import QuantityRows
+from .style import FORMATS, save
+
+MOST_QUANTITIES = 12
+"""How many quantities get figures unasked."""
+_PLOTS = {"lollipop": lollipop, "zip": zip_plot, "nested_loop": nested_loop}
+_STAMP = ".drawn-from"
+_SAVED_BY_RUN = ("bias", "mean", "precision", "ranks")
+
+
+def plot(source: Any, kind: str, quantity: str | None = None, **options: Any) -> Figure:
+    """A matplotlib figure of one quantity (default: the first). Options as for `study.table`.
+
+    kind: any measure, such as "bias", "precision" or "coverage", for its heat map; "lollipop", "zip" or
+        "nested_loop"; or "ranks" for a calibration study.
+    """
+    opened = open_source(source, **options)
+    require_known(kind, ["ranks"] if opened.is_calibration else [*MEASURES, *_PLOTS], "kind of plot")
+    if quantity is not None:
+        require_known(quantity, opened.quantities, "quantity")
+    table = measured(opened)
+    for results in QuantityRows.each(opened, table):
+        if quantity in (None, results.quantity) and (figure := draw(results, kind, table)):
+            return figure
+    raise InputError(
+        f"There is nothing to draw for '{kind}'. Bias needs a true value, precision two replicates, coverage and "
+        "zip plots intervals, and a nested-loop plot a factor that varies."
+    )
+
+
+def draw(results: QuantityRows, kind: str, table: pd.DataFrame) -> Figure | None:
+    """One kind of figure, or None where the estimates do not define it."""
+    if kind == "ranks":
+        from .ranks import rank_ecdf  # scipy.stats is slow to import
+
+        return rank_ecdf(results, int(table["p_value"].count()))
+    return _PLOTS[kind](results) if kind in _PLOTS else grid(results, kind)
+
+
+def save_figures(
+    store: Any, own: Sequence[str | Callable[..., Any]] = (), formats: Sequence[str] = ("png",)
+) -> list[Path]:
+    """Write the bias and precision grids, or the rank plots, and the study's `own` figures into the store.
+
+    Own figures are written in every format, since only a run can draw them. If one raises, the rest are still saved.
+    """
+    if not formats:
+        return []
+    source, folder = Source.of_store(store), Path(store.figure_folder)
+    table = measured(source)
+    paths = []
+    for results in QuantityRows.each(source, table)[:MOST_QUANTITIES]:
+        for kind in ["ranks"] if source.is_calibration else [results.location, "precision"]:
+            if figure := draw(results, kind, table):
+                paths += write_figure(figure, folder / figure_name(kind, results), formats)
+    faults = []
+    for name, maker in _named(own if len(table) and not source.is_calibration else ()):
+        try:
+            paths += _write_own(maker, store, folder / name)[: len(formats)]
+        except Exception as error:
+            faults.append(f"The figure '{name}' could not be drawn: {explain(error)}")
+    with replacing(folder / _STAMP) as scratch:
+        scratch.write_text(_stamp(store))
+    if faults:
+        raise StudyError("\n".join([*faults, "The estimates and the other figures are saved."]))
+    return paths
+
+
+def figures_are_current(store: Any) -> bool:
+    """Whether the figure folder was drawn from these results, and not an earlier store's or a smaller run's."""
+    stamp = Path(store.figure_folder) / _STAMP
+    return stamp.is_file() and stamp.read_bytes() == _stamp(store).encode()
+
+
+def _stamp(store: Any) -> str:
+    results = json.dumps(store.attrs.get("fingerprints"), sort_keys=True) + store.progress().to_csv()
+    return hashlib.sha256(results.encode()).hexdigest()
+
+
+def own_figures(store: Any) -> list[Path]:
+    """The PNG files in a store's figure folder, other than the grids and rank plots."""
+    found = sorted(Path(store.figure_folder).glob("[!.]*.png"))
+    return [path for path in found if path.name.partition("-")[0] not in _SAVED_BY_RUN and not path.is_symlink()]
+
+
+def figure_name(kind: str, results: QuantityRows) -> str:
+    """A file name that is safe, and differs between quantities even where letter case is ignored."""
+    quantities = results.source.quantities
+    name = _slug(results.quantity)
+    shared = sum(_slug(other).lower() == name.lower() for other in quantities) > 1
+    return f"{kind}-{name}" + f"-{quantities.index(results.quantity) + 1}" * shared
+
+
+def write_figure(figure: Figure, stem: Path, formats: Iterable[str]) -> list[Path]:
+    paths = []
+    for kind in formats:
+        require_known(kind, FORMATS, "figure format")
+        paths.append(stem.with_name(f"{stem.name}.{kind}"))
+        with replacing(paths[-1]) as scratch:
+            save(figure, scratch, kind)
+    return paths
+
+
+def _slug(name: str) -> str:
+    return re.sub(r"\W+", "_", name).strip("_")[:60] or "figure"
+
+
+def _named(makers: Iterable[str | Callable[..., Any]]) -> Iterator[tuple[str, str | Callable[..., Any]]]:
+    seen: list[str] = []
+    for maker in makers:
+        name = _slug(maker.rpartition(":")[2] if isinstance(maker, str) else getattr(maker, "__name__", ""))
+        seen.append(name)
+        yield name + f"_{seen.count(name)}" * (seen.count(name) > 1), maker
+
+
+def _write_own(maker: str | Callable[..., Any], store: Any, stem: Path) -> list[Path]:
+    figure = (resolve_name(maker) if isinstance(maker, str) else maker)(store)
+    if figure is None:
+        for kind in FORMATS:  # the figure of an earlier, smaller design must not reach the report
+            stem.with_name(f"{stem.name}.{kind}").unlink(missing_ok=True)
+        return []
+    if not isinstance(figure, Figure):
+        raise TypeError(f"it must return a matplotlib Figure or None, not {type(figure).__name__}")
+    return write_figure(figure, stem, FORMATS)

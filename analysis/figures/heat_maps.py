@@ -1,0 +1,87 @@
+"""Heat maps of any measure over the design (Pick et al., Figure 6C and D)."""
+
+import numpy as np
+import pandas as pd
+from matplotlib import colormaps
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import ListedColormap, LogNorm, Normalize, TwoSlopeNorm
+from matplotlib.figure import Figure
+
+from study.io.numbers import significant
+
+from .facets import METHOD, Tiles, mosaic
+from .quantity import IDEALS, QuantityRows, measure_name
+from .style import short, styled
+
+# Covering too often is the lesser fault, so its blue stays pale.
+_COVERAGE_COLOURS = ListedColormap(colormaps["RdBu"](np.interp(np.linspace(0, 1, 255), [0, 0.5, 1], [0, 0.5, 0.75])))
+
+
+@styled()
+def grid(results: QuantityRows, measure: str) -> Figure | None:
+    """A measure with an ideal value diverges about it, and is grey where it departs by Monte Carlo error alone."""
+    rows = results.rows
+    values = rows[measure].to_numpy(float)
+    finite = values[np.isfinite(values)]
+    if not len(finite):
+        return None
+    muted = results.within_error(measure) if measure in IDEALS else np.zeros(len(rows), bool)
+    flagged = (rows["n_unconverged"] + rows["n_failed"]).to_numpy() > 0
+    keys, has_holes = _keys(results)
+    padding = (0, len(keys) - len(rows))
+    texts = [_text(value, np.abs(finite).max(), measure) for value in values] + [""] * padding[1]
+    padded = np.pad(values, padding, constant_values=np.nan)
+    tiles = Tiles(keys, padded, texts, np.pad(muted, padding), np.pad(flagged, padding))
+    usual_mcse = rows[f"{measure}_mcse"].astype(float).dropna().median()
+    notes = {
+        f"Grey: within Monte Carlo error of {IDEALS.get(measure, 0):g}; chance alone colours 1 in 20.": muted.any(),
+        f"Differences under about {significant(2 * np.sqrt(2) * usual_mcse, 2)} may be Monte Carlo error.": (
+            measure not in IDEALS and usual_mcse > 0
+        ),
+        "With one replicate, Monte Carlo error is unknown.": (rows["n_replicates"] == 1).any(),
+        "Hatched: no value.": has_holes or np.isnan(values).any(),
+        "Corner mark: some fits failed or did not converge.": flagged.any(),
+        results.intervals_note() * ("coverage" in measure) + results.fits_note(): True,
+    }
+    label = "1 / empirical SE" if measure == "precision" else measure_name(measure)
+    return mosaic(
+        tiles,
+        _scale(finite, measure, results.margin(measure)),
+        title=f"{measure_name(measure)} of {short(results.quantity)}",
+        scale_label=label,
+        note=" ".join(note for note, applies in notes.items() if applies),
+    )
+
+
+def _keys(results: QuantityRows) -> tuple[pd.DataFrame, bool]:
+    """The rows' factors and methods, then those of the cells not yet run; and whether the grid has holes."""
+    source, rows = results.source, results.rows
+    not_run = source.cells.index.difference(pd.Index(results.cells))
+    keys = source.cells.loc[[*rows["cell"], *not_run], source.varied].reset_index(drop=True)
+    keys[METHOD] = pd.Categorical([*rows["method"], *[results.methods[0]] * len(not_run)], results.methods)
+    return keys, len(rows) < keys.nunique().astype(float).prod()
+
+
+def _scale(values: np.ndarray, measure: str, margins: np.ndarray) -> ScalarMappable:
+    low, high = values.min(), values.max()
+    if measure in IDEALS:
+        ideal = IDEALS[measure]
+        if ideal:
+            return ScalarMappable(TwoSlopeNorm(ideal, min(low, 0.8), 1), _COVERAGE_COLOURS)
+        # The scale is never so fine that a departure just past Monte Carlo error looks large.
+        usual_margin = np.median(margins[np.isfinite(margins)]) if np.isfinite(margins).any() else 0
+        reach = max(-low, high, 3 * usual_margin) or 1
+        return ScalarMappable(Normalize(-reach, reach), "RdBu_r")
+    if low > 0 and high > 30 * low:
+        return ScalarMappable(LogNorm(low, high), "viridis")
+    # From zero, so that small differences look small.
+    return ScalarMappable(Normalize(min(low, 0), max(high, 0) if low or high else 1), "viridis")
+
+
+def _text(value: float, largest: float, measure: str) -> str:
+    if not np.isfinite(value):
+        return "" if np.isnan(value) else "∞"
+    places = 2 - int(np.floor(np.log10(largest or 1)))
+    if measure == "precision" or not -3 <= places <= 5:
+        return f"{value:.0f}" if 100 <= abs(value) < 1e5 else f"{value:.3g}"
+    return f"{value:z.{max(places, 0)}f}".replace("-", "−")

@@ -1,0 +1,92 @@
+"""One quantity's rows of the table of measures, as the figures need them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from scipy.special import stdtrit
+
+from ..measures.source import Source
+
+NOMINAL_COVERAGE = 0.95
+NAMES = {
+    "bias": "Bias",
+    "empirical_se": "Empirical SE",
+    "rmse": "RMSE",
+    "mse": "MSE",
+    "model_se": "Model SE",
+    "model_se_error": "Error in model SE (%)",
+    "bias_eliminated_coverage": "Bias-eliminated coverage",
+}
+IDEALS = {
+    **dict.fromkeys(("bias", "relative_bias", "median_bias", "model_se_error"), 0.0),
+    **dict.fromkeys(("coverage", "bias_eliminated_coverage"), NOMINAL_COVERAGE),
+}
+
+
+def measure_name(measure: str) -> str:
+    return NAMES.get(measure, measure.replace("_", " ").capitalize())
+
+
+@dataclass(frozen=True)
+class QuantityRows:
+    source: Source
+    quantity: str
+    rows: pd.DataFrame
+
+    @classmethod
+    def each(cls, source: Source, table: pd.DataFrame) -> list["QuantityRows"]:
+        """One for each quantity that has any fit. Those that most methods estimate come first."""
+        found = dict(iter(table.groupby("quantity")))
+        every = [cls(source, name, found[name].reset_index(drop=True)) for name in source.quantities if name in found]
+        return sorted(every, key=lambda results: -len(results.methods))
+
+    @cached_property
+    def methods(self) -> list[str]:
+        present = set(self.rows["method"])
+        return [method for method in self.source.methods if method in present]
+
+    @cached_property
+    def cells(self) -> list[int]:
+        return self.rows["cell"].unique().tolist()
+
+    @property
+    def location(self) -> str:
+        """A score, such as a track's RMSE, has no true value and so no bias: its mean is shown."""
+        return "bias" if self.has("bias") else "mean"
+
+    def has(self, measure: str) -> bool:
+        return bool(self.rows[measure].notna().any())
+
+    def levels(self, cell: int) -> dict[str, object]:
+        """The varied factors' levels in a cell."""
+        return {name: self.source.cells.at[cell, name] for name in self.source.varied}
+
+    def margin(self, measure: str) -> np.ndarray:
+        """Half the width of each row's 95% Monte Carlo interval; NaN with one replicate."""
+        mcse = self.rows[f"{measure}_mcse"].to_numpy(float)
+        return stdtrit(self.rows["n_replicates"].to_numpy(float) - 1, 0.975) * mcse
+
+    def within_error(self, measure: str) -> np.ndarray:
+        """Whether each row's departure from the measure's ideal could be Monte Carlo error alone."""
+        ideal, margin = IDEALS[measure], self.margin(measure)
+        if ideal:  # ten hits in ten have an estimated SE of zero, but are no evidence against 95%
+            margin = np.maximum(margin, 1.96 * np.sqrt(ideal * (1 - ideal) / self.rows["n"].clip(lower=1).to_numpy()))
+        return np.abs(self.rows[measure].to_numpy(float) - ideal) <= margin
+
+    def intervals_note(self) -> str:
+        partly = self.rows[self.rows["n_intervals"] > 0]
+        lacking = int((partly["n"] - partly["n_intervals"]).sum())
+        return f"Coverage leaves out {lacking:,} estimates that have no interval. " * (lacking > 0)
+
+    def fits_note(self) -> str:
+        """The sentence that every figure carries."""
+        used, unconverged, failed = (int(self.rows[name].sum()) for name in ("n", "n_unconverged", "n_failed"))
+        return fits_note(used, unconverged, failed, self.source.include_unconverged)
+
+
+def fits_note(used: int, unconverged: int, failed: int, included: bool = True) -> str:
+    total = used + failed + (0 if included else unconverged)
+    fate = (" (included)" if included else " (left out)") if unconverged else ""
+    return f"Of {total:,} estimates, {unconverged:,} did not converge{fate} and {failed:,} failed."

@@ -1,0 +1,1 @@
+"""Performance measures and their Monte Carlo errors, from a store or a tidy table."""

@@ -1,0 +1,167 @@
+"""Performance measures and their Monte Carlo standard errors (Morris, White and Crowther 2019)."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import pandas as pd
+
+from .accumulators import Mean, Means, Median, log_ratio_variance
+from .blocks import Block, CellSet, Frames, batches
+
+MEASURES = (
+    "mean",
+    "bias",
+    "empirical_se",
+    "precision",
+    "rmse",
+    "coverage",
+    "relative_bias",
+    "median_bias",
+    "mse",
+    "model_se",
+    "model_se_error",
+    "bias_eliminated_coverage",
+    "interval_width",
+    "power",
+    "convergence_rate",
+)
+COUNTS = ("n", "n_replicates", "n_unconverged", "n_failed")
+
+Measured = tuple[np.ndarray, np.ndarray]
+"""A measure's value in each group, and its Monte Carlo SE."""
+
+
+def performance(frames: Frames | Iterable[pd.DataFrame], *, include_unconverged: bool = True) -> pd.DataFrame:
+    """Every measure for one cell: a row per method and quantity, with MEASURE and MEASURE_mcse columns.
+
+    `frames` are the cell's tidy frames, whose `method` and `quantity` are categorical. Give a function that reads
+    them afresh, such as `lambda: store.frames(cell)`, and they are never all in memory.
+    """
+    read = frames if callable(frames) else list(frames).__iter__
+    first = next(iter(read()), pd.DataFrame(columns=["method", "quantity"]))
+    methods, quantities = (first[name].astype("category").cat.categories.tolist() for name in ("method", "quantity"))
+    for batch in batches([(0, read)], methods, quantities, include_unconverged):
+        return measure(batch).drop(columns="cell").reset_index(drop=True)
+    return pd.DataFrame(columns=COLUMNS)
+
+
+def with_mcse(names: Iterable[str]) -> list[str]:
+    return [column for name in names for column in (name, f"{name}_mcse")]
+
+
+COLUMNS = ("method", "quantity", *COUNTS, "n_intervals", "truth", *with_mcse(MEASURES))
+
+
+class Tally:
+    """How many estimates each group has, and what became of the fits."""
+
+    def __init__(self, n_groups: int) -> None:
+        self.estimate, self.converged = Mean(n_groups), Mean(n_groups)
+        self._unconverged, self._failed = np.zeros((2, n_groups), int)
+
+    def add(self, block: Block) -> None:
+        self.estimate.add(block, block.estimate)
+        self.converged.add(block, 1.0 - (block.unconverged | block.failed))
+        self._unconverged[block.groups] += np.add.reduceat(block.unconverged, block.group_starts, dtype=int)
+        self._failed[block.groups] += np.add.reduceat(block.failed, block.group_starts, dtype=int)
+
+    def table(self, batch: CellSet, columns: dict[str, np.ndarray]) -> pd.DataFrame:
+        """Labels, counts and `columns`, for the groups that had any fit."""
+        counts = (
+            self.estimate.count.astype(int),
+            self.estimate.replicates.astype(int),
+            self._unconverged,
+            self._failed,
+        )
+        numbers = pd.DataFrame(dict(zip(COUNTS, counts, strict=True)) | columns)
+        return batch.labels().join(numbers)[self.converged.count > 0]
+
+
+@np.errstate(all="ignore")  # what a group cannot define is NaN
+def measure(batch: CellSet) -> pd.DataFrame:
+    """Every measure for each cell, method and quantity of a batch. Reads the batch twice."""
+    tally, means, median = Tally(batch.n_groups), Means(batch.n_groups), Median(batch.n_groups)
+    for block in batch.blocks():
+        tally.add(block)
+        median.bracket(block, block.error)
+        means.add(block, _plain_terms(block))
+    bias, mean = means["bias"].value, tally.estimate.value
+    for block in batch.blocks():
+        median.collect(block, block.error)
+        means.add(block, _centred_terms(block, bias[block.group], mean[block.group]))
+
+    empirical_se, empirical_se_mcse = _empirical_se(means["squared_deviation"])
+    model_se = _root(means["model_variance"])
+    measured = {
+        **{name: (means[name].value, means[name].mcse) for name in ("bias", "relative_bias", "mse", "interval_width")},
+        **{name: _proportion(means[name]) for name in ("coverage", "bias_eliminated_coverage", "power")},
+        "mean": (mean, tally.estimate.mcse),
+        "empirical_se": (empirical_se, empirical_se_mcse),
+        "precision": (1 / empirical_se, empirical_se_mcse / empirical_se**2),
+        "rmse": _root(means["mse"]),
+        "median_bias": median.result(),
+        "model_se": model_se,
+        "model_se_error": _model_se_error(model_se[0] / empirical_se, means),
+        "convergence_rate": _proportion(tally.converged),
+    }
+    columns = dict(zip(with_mcse(MEASURES), (array for name in MEASURES for array in measured[name]), strict=True))
+    n_intervals = means["power"].count.astype(int)
+    return tally.table(batch, {"n_intervals": n_intervals, "truth": means["truth"].value, **columns})
+
+
+def _plain_terms(block: Block) -> dict[str, np.ndarray]:
+    return {
+        "truth": block.truth,
+        "bias": block.error,
+        "relative_bias": np.where(block.truth == 0, np.nan, block.error / block.truth),
+        "mse": block.error**2,
+        "model_variance": block.sd**2,
+        "coverage": block.covers(block.truth),
+        "interval_width": block.upper - block.lower,
+        "power": 1 - block.covers(0.0),
+    }
+
+
+def _centred_terms(block: Block, bias: np.ndarray, mean: np.ndarray) -> dict[str, np.ndarray]:
+    # Where the truth varies among replicates, that variation is no fault of the estimator: use the errors' spread.
+    squared_deviation = np.where(np.isnan(bias), block.estimate - mean, block.error - bias) ** 2
+    return {
+        "squared_deviation": squared_deviation,
+        "variance_excess": block.sd**2 - squared_deviation,
+        "bias_eliminated_coverage": block.covers(block.truth + bias),
+    }
+
+
+def textbook_if_sound(textbook: np.ndarray, distribution_free: np.ndarray, spread: Mean) -> np.ndarray:
+    """The textbook Monte Carlo SE, which assumes independent normal estimates, unless the replicates refute it.
+
+    They do when the distribution-free SE differs by over 15%, and by over twice its own error under normality.
+    """
+    tolerance = np.maximum(np.log(1.15), np.sqrt(6 / spread.count))
+    refuted = np.abs(np.log(distribution_free / textbook)) > tolerance
+    return np.where(spread.independent & ~(refuted & (spread.count >= 10)), textbook, distribution_free)
+
+
+def _root(mean_square: Mean) -> Measured:
+    root = np.sqrt(mean_square.value)
+    return root, mean_square.mcse / np.where(root > 0, 2 * root, 1)
+
+
+def _proportion(hits: Mean) -> Measured:
+    share = np.clip(np.round(hits.value * hits.count) / hits.count, 0, 1)
+    binomial = np.sqrt(share * (1 - share) / hits.count)
+    return share, np.where(hits.independent & (hits.count > 1), binomial, hits.mcse)
+
+
+def _empirical_se(squared_deviation: Mean) -> Measured:
+    n = squared_deviation.count
+    value, mcse = (np.where(n > 1, part * np.sqrt(n / (n - 1)), np.nan) for part in _root(squared_deviation))
+    return value, textbook_if_sound(value / np.sqrt(2 * (n - 1)), mcse, squared_deviation)
+
+
+def _model_se_error(ratio: np.ndarray, means: Means) -> Measured:
+    """How far the model's SE is from the empirical SE, in per cent."""
+    model, spread = means["model_variance"], means["squared_deviation"]
+    textbook = np.sqrt(model.variance / (4 * model.value**2) + 1 / (2 * (spread.count - 1)))
+    distribution_free = np.sqrt(log_ratio_variance(model, spread, means["variance_excess"])) / 2
+    return 100 * (ratio - 1), 100 * ratio * textbook_if_sound(textbook, distribution_free, spread)

@@ -1,0 +1,138 @@
+"""`study.table` and `study.compare`."""
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from study.errors import InputError, require_known
+
+from . import paired, performance
+from .source import Source
+from .tidy import read_tidy
+
+
+def table(source: Any, **options: Any) -> pd.DataFrame:
+    """Performance measures, each with its Monte Carlo SE: a row for each cell, method and quantity.
+
+    A calibration study gives tests of uniformity instead.
+
+    source: a store's path, what `study.run` or `study.load` returned, or a tidy table (DataFrame, CSV, xlsx).
+    include_unconverged: whether fits that did not converge count (default True). Failed fits never do.
+    where: the levels to keep, such as `{"mean_events": [2, 5], "method": "glmm"}`.
+    estimate, truth, sd, lower, upper, method, quantity, replicate, unit, status: a tidy table's columns, where they
+        have other names. `truth` may be a number.
+    factors: a tidy table's factors (default: all its other columns).
+    """
+    opened = open_source(source, **options)
+    return with_factors(opened, measured(opened), opened.cells.columns)
+
+
+def compare(source: Any, reference: str | None = None, **options: Any) -> pd.DataFrame:
+    """Each method minus the `reference`, paired by data set, with Monte Carlo SEs. Other options as for `table`.
+
+    The default reference is the first method that estimates the quantity.
+    """
+    opened = open_source(source, **options)
+    return with_factors(opened, compared(opened, reference), opened.cells.columns)
+
+
+def open_source(
+    source: Any, *, include_unconverged: bool = True, where: Mapping[str, Any] | None = None, **columns: Any
+) -> Source:
+    is_path = isinstance(source, str | os.PathLike)
+    if is_path and not Path(source).exists():
+        raise InputError(f"There is no store or table at {source}.")
+    if isinstance(source, pd.DataFrame) or (is_path and not Path(source).is_dir()):
+        opened = read_tidy(source, **columns)
+    elif named := [name for name, column in columns.items() if column is not None]:
+        raise InputError(f"'{named[0]}' is not an option for a store: only a tidy table's columns need naming.")
+    else:
+        opened = _open_results(source)
+    return replace(opened.select(where or {}), include_unconverged=include_unconverged)
+
+
+def _open_results(source: Any) -> Source:
+    from study.store.reading import Store  # Zarr is slow to import, and a table does not need it
+
+    if isinstance(source, str | os.PathLike):
+        return Source.of_store(Store.open(source))
+    if "factors" not in getattr(source, "attrs", ()):
+        raise InputError(f"Give a store, what study.run returned, or a tidy table, not a {type(source).__name__}.")
+    from study.store.dataset import as_rows, store_behind  # it loads Dask, which the holder of a Dataset already has
+
+    if store := store_behind(source):
+        return Source.of_store(store)
+    return replace(read_tidy(as_rows(source), factors=source.attrs["factors"]), name="results", attrs=source.attrs)
+
+
+def measured(source: Source) -> pd.DataFrame:
+    """The table of measures, with `cell` numbers in place of the factors."""
+    if not source.is_calibration:
+        return _joined(map(performance.measure, source.batches()), performance.COLUMNS)
+    from . import calibration  # scipy.stats is slow to import
+
+    ranks = _joined(map(calibration.measure_ranks, source.batches()), (*calibration.COLUMNS, *calibration.ECDF))
+    return calibration.with_verdicts(ranks)
+
+
+def compared(source: Source, reference: str | None) -> pd.DataFrame:
+    """The table of paired comparisons, with `cell` numbers in place of the factors."""
+    if obstacle := obstacle_to_comparing(source):
+        raise InputError(obstacle)
+    if reference is not None:
+        require_known(reference, source.methods, "method")
+    return _joined((paired.compare_methods(batch, reference) for batch in source.batches()), paired.COLUMNS)
+
+
+def obstacle_to_comparing(source: Source) -> str | None:
+    if source.is_calibration:
+        return "A calibration study holds ranks, not estimates: there is nothing to compare."
+    if len(source.methods) < 2:
+        return "A comparison needs two methods. In a tidy table, name their column with --method."
+    if not source.attrs.get("paired", True):
+        return "A paired comparison needs the column that numbers the data sets: name it with --replicate."
+    return None
+
+
+def with_factors(source: Source, rows: pd.DataFrame, factors: Iterable[str]) -> pd.DataFrame:
+    """Put the levels of `factors` in place of the cell numbers. A factor named like a measure gets a prefix."""
+    shown = rows.loc[:, ~rows.columns.str.match(r"cell$|ecdf_")].reset_index(drop=True)
+    levels = source.cells.loc[rows["cell"], list(factors)].reset_index(drop=True)
+    return levels.rename(columns=lambda name: f"factor_{name}" if name in shown else name).join(shown)
+
+
+def _joined(parts: Iterable[pd.DataFrame], columns: Iterable[str]) -> pd.DataFrame:
+    filled = [part for part in parts if len(part)]
+    if not filled:
+        return pd.DataFrame(columns=["cell", *columns])
+    return pd.concat(filled).sort_values("cell", kind="stable", ignore_index=True)
+
+
+def remarks(source: Source, rows: pd.DataFrame, *, brackets: bool = True) -> list[str]:
+    """What a reader of this table needs to be told."""
+    if rows.empty:
+        return ["There are no estimates to show."]
+    if source.is_calibration:
+        failing = (rows["verdict"] == "fail").sum()
+        scopes = source.attrs.get("calibration", {})
+        return [
+            f"{failing:,} of {rows['p_value'].count():,} tests of uniformity fail, at 5% for them all together.",
+            *(f"For {method}, {scope}." for method, scope in scopes.items() if method in source.methods),
+        ]
+    roles = ", ".join(f"{role} from '{column}'" for role, column in source.attrs.get("columns", {}).items())
+    untrue = sorted(set(rows["quantity"]) - set(rows.dropna(subset="truth")["quantity"])) if "truth" in rows else []
+    remedy = " Give it with --truth." if source.store is None else ""
+    notes = {
+        f"Read {roles}. Factors: {', '.join(source.cells.columns) or 'none'}.": roles,
+        "Monte Carlo standard errors are in brackets.": brackets,
+        "Fits that did not converge are left out.": not source.include_unconverged,
+        f"There is no true value for {', '.join(untrue[:8])}, and so no bias or coverage.{remedy}": untrue,
+        "A Monte Carlo standard error needs at least two replicates.": (
+            "n_replicates" in rows and (rows["n_replicates"] == 1).any()
+        ),
+    }
+    return [note for note, applies in notes.items() if applies]

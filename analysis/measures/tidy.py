@@ -1,0 +1,205 @@
+"""Anyone's table of estimates, one row each, as a Source."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from study.errors import InputError, require_known
+from study.io.columns import folded
+from study.io.numbers import numbers
+from study.io.tables import read_table
+from study.store.records import STATUSES
+
+from .accumulators import Z95
+from .blocks import BLOCK_ROWS, NUMBERS
+from .source import Source
+
+# Each role's usual names, folded.
+ROLES = {
+    "estimate": ("estimate", "est"),
+    "truth": ("truth", "true", "truevalue"),
+    "sd": ("sd", "se", "stderror"),
+    "lower": ("lower", "conflow", "cilower"),
+    "upper": ("upper", "confhigh", "ciupper"),
+    "method": ("method", "estimator"),
+    "quantity": ("quantity", "parameter", "term", "estimand"),
+    "replicate": ("replicate", "replication", "rep", "dataset", "sim", "iteration"),
+    "unit": ("unit",),
+    "status": ("status", "converged"),
+}
+_NEVER_FACTORS = ("rhat", "ess", "pvalue", "statistic")
+_STATUS_WORDS = {status: status for status in STATUSES} | {
+    **dict.fromkeys(("true", "yes", "1", "1.0"), "ok"),
+    **dict.fromkeys(("false", "no", "0", "0.0"), "unconverged"),
+    **dict.fromkeys(("", "na"), "failed"),
+}
+
+
+def read_tidy(
+    source: str | os.PathLike[str] | pd.DataFrame, *, factors: Sequence[str] | None = None, **named: str | float | None
+) -> Source:
+    """`named` gives the column of any of the `ROLES`; `truth` may be a number. Other columns are the factors."""
+    for role in named:
+        require_known(role, ROLES, "option")
+    named = {role: column for role, column in named.items() if column is not None}
+    if isinstance(source, pd.DataFrame):
+        name = "table"
+        table = source.reset_index(drop=not any(source.index.names)).rename(columns=str)
+        table.index += 1
+    else:
+        name = Path(source).name
+        table = read_table(source, expected=[*map(str, named.values()), *(n for ns in ROLES.values() for n in ns)])
+    if table.empty:
+        raise InputError(f"{name} has no rows.")
+    if table.columns.has_duplicates:
+        raise InputError(f"{name} has two columns named '{table.columns[table.columns.duplicated()][0]}'.")
+
+    truth = _constant_truth(named.get("truth"), table)
+    given = [_column(table, factor) for factor in ([factors] if isinstance(factors, str) else factors or ())]
+    columns = _roles(table, {role: str(c) for role, c in named.items() if role != "truth" or truth is None}, given)
+    rows = _rows(table, columns, truth)
+    if factors is None:
+        given = [column for column in table if column not in columns.values() and folded(column) not in _NEVER_FACTORS]
+    cells, cell = _cells(table, given)
+    if "unit" not in columns and "truth" in columns and _truth_marks_scenarios(rows, cell, "replicate" in columns):
+        cells, cell = _cells(table, [*given, columns["truth"]])
+    if factors is None:
+        _require_replicated(rows, cell, cells, "replicate" in columns)
+    rows = rows.assign(cell=cell)
+    if "unit" not in columns and (repeated := rows.duplicated(["cell", "method", "quantity", "replicate"])).any():
+        raise InputError(
+            f"Row {repeated.idxmax()} repeats an earlier row's replicate, method, quantity and factors. Remove it, "
+            "or name the column that tells them apart with --factors or --unit."
+        )
+    return _source(name, cells, rows, columns)
+
+
+def _truth_marks_scenarios(rows: pd.DataFrame, cell: np.ndarray, numbered: bool) -> bool:
+    """Whether the true value is a factor, as in a power study, and not something that each replicate draws."""
+    rows, group = rows.assign(cell=cell), ["cell", "method", "quantity"]
+    if numbered:
+        return bool(rows.duplicated([*group, "replicate"]).any())
+    without, scenarios = (len(rows.drop_duplicates(keys)) for keys in (group, [*group, "truth"]))
+    return without < scenarios <= len(rows) / 10
+
+
+def _constant_truth(truth: str | float | None, table: pd.DataFrame) -> float | None:
+    if truth is None or truth in table.columns:
+        return None
+    value = float(pd.to_numeric(truth, errors="coerce"))
+    return value if np.isfinite(value) else None
+
+
+def _column(table: pd.DataFrame, name: str) -> str:
+    alike = [column for column in table if folded(column) == folded(name)]
+    if name not in table.columns and len(alike) == 1:
+        return alike[0]
+    require_known(name, table.columns, "column")
+    return name
+
+
+def _roles(table: pd.DataFrame, named: dict[str, str], factors: list[str]) -> dict[str, str]:
+    columns = {role: _column(table, name) for role, name in named.items()}
+    for role, usual in ROLES.items():
+        taken = [*columns.values(), *(factors if role != "truth" else ())]
+        found = [column for column in table if folded(column) in usual and column not in taken]
+        if len(found) > 1 and role not in columns:
+            raise InputError(f"Either '{found[0]}' or '{found[1]}' could be the {role}: name it with --{role}.")
+        if found:
+            columns.setdefault(role, found[0])
+    if "estimate" not in columns:
+        raise InputError(f"Name the column of estimates with --estimate. The columns are: {', '.join(table.columns)}.")
+    if ("lower" in columns) != ("upper" in columns):
+        raise InputError("An interval needs both of its limits: name them with --lower and --upper.")
+    return columns
+
+
+def _rows(table: pd.DataFrame, columns: dict[str, str], truth: float | None) -> pd.DataFrame:
+    rows = pd.DataFrame({r: numbers(table, columns[r]) if r in columns else np.nan for r in NUMBERS}, table.index)
+    if truth is not None:
+        rows["truth"] = truth
+    for wrong, fault in ((rows["sd"] < 0, "a negative SD"), (rows["lower"] > rows["upper"], "lower above upper")):
+        if wrong.any():
+            raise InputError(f"Row {wrong.idxmax()} has {fault}. Check which columns hold the SD and the interval.")
+    if "lower" not in columns:
+        rows["lower"], rows["upper"] = rows["estimate"] - Z95 * rows["sd"], rows["estimate"] + Z95 * rows["sd"]
+    for role, default in (("method", "method"), ("quantity", columns["estimate"]), ("status", "ok")):
+        codes, names = pd.factorize(_text(table[columns[role]]) if role in columns else pd.Series(default, table.index))
+        rows[role] = pd.Categorical.from_codes(codes, names)
+    _require_one_spelling(rows["method"])
+    for word in rows["status"].cat.categories:
+        require_known(word.casefold(), _STATUS_WORDS, f"{columns.get('status')} value")
+        if word[:1].isdigit() and folded(columns["status"]) != "converged":
+            raise InputError(
+                f"Does 0 in '{columns['status']}' mean success, as from an optimiser, or false? "
+                "Write ok, unconverged or failed, or name the column 'converged' if 1 means that it did."
+            )
+    rows["status"] = rows["status"].map(lambda word: _STATUS_WORDS[word.casefold()]).astype("category")
+    if "replicate" in columns:
+        return rows.assign(replicate=pd.factorize(table[columns["replicate"]], use_na_sentinel=False)[0])
+    return rows.assign(replicate=np.arange(len(rows)))
+
+
+def _require_one_spelling(methods: pd.Series) -> None:
+    counts = methods.value_counts()
+    for usual in counts.index[counts > 10]:
+        for rare in counts.index[10 * counts < counts[usual]]:
+            if folded(rare) == folded(usual):
+                raise InputError(f"Row {(methods == rare).idxmax()} has method '{rare}' where most have '{usual}'.")
+
+
+def _text(column: pd.Series) -> pd.Series:
+    return column.astype(str).where(column.notna(), "")
+
+
+def _cells(table: pd.DataFrame, factors: list[str]) -> tuple[pd.DataFrame, np.ndarray]:
+    """The distinct combinations of levels, sorted, and each row's position among them."""
+    if not factors:
+        return pd.DataFrame(index=[0]), np.zeros(len(table), int)
+    levels = pd.DataFrame({f"factor_{f}" if f in ("method", "quantity") else f: _levels(table, f) for f in factors})
+    cell = levels.groupby(list(levels), observed=True, dropna=False).ngroup().to_numpy()
+    return levels.iloc[np.unique(cell, return_index=True)[1]].reset_index(drop=True), cell
+
+
+def _levels(table: pd.DataFrame, factor: str) -> pd.Series:
+    column = table[factor]
+    if pd.api.types.is_numeric_dtype(column) and column.notna().all():
+        return column
+    try:
+        values = numbers(table, factor)
+    except InputError:
+        return _text(column)
+    if values.isna().any() or values.nunique() < column.nunique():
+        return _text(column)
+    return values.astype(int) if (values % 1 == 0).all() else values
+
+
+def _require_replicated(rows: pd.DataFrame, cell: np.ndarray, cells: pd.DataFrame, numbered: bool) -> None:
+    """A column of run times or seeds, taken for a factor, would put each estimate in a cell of its own."""
+    n_groups = rows.groupby([cell, "method", "quantity"], observed=True).ngroups
+    single_replicate = numbered and rows["replicate"].max() == 0
+    if len(cells.columns) and 2 * n_groups > len(rows) and not single_replicate:
+        raise InputError(
+            f"With the other columns as factors ({', '.join(cells.columns)}), most cells hold one estimate. "
+            "Name the factors with --factors (nothing after it, if there are none), and the data set's number "
+            "with --replicate."
+        )
+
+
+def _source(name: str, cells: pd.DataFrame, rows: pd.DataFrame, columns: dict[str, str]) -> Source:
+    rows = rows.sort_values(["cell", "replicate"], kind="stable")
+    bounds = np.searchsorted(rows["cell"], np.arange(len(cells) + 1))
+
+    def frames(cell: int) -> list[pd.DataFrame]:
+        own = rows.iloc[bounds[cell] : bounds[cell + 1]]
+        replicate = own["replicate"].to_numpy()
+        starts = np.unique(np.searchsorted(replicate, replicate[::BLOCK_ROWS]))
+        return [own.iloc[start:stop] for start, stop in zip(starts, [*starts[1:], len(own)], strict=True)]
+
+    methods, quantities = (rows[role].cat.categories.tolist() for role in ("method", "quantity"))
+    return Source(
+        name, cells, methods, quantities, frames, attrs={"paired": "replicate" in columns, "columns": columns}
+    )

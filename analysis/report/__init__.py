@@ -1,0 +1,1 @@
+"""Tables as text, the HTML page, and the report on a study."""

@@ -1,0 +1,259 @@
+"""`study.report`: a whole study on one page."""
+
+import json
+import os
+import shutil
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from study.errors import InputError, require_known
+from study.io.numbers import level_text, significant
+from study.io.output import replacing
+
+from ..figures.catalogue import MOST_QUANTITIES, draw, figure_name, figures_are_current, own_figures, write_figure
+from ..figures.quantity import QuantityRows
+from ..figures.style import FORMATS
+from ..measures.source import Source
+from ..measures.summary import compared, measured, obstacle_to_comparing, open_source, remarks, with_factors
+from .display import abridged
+from .page import Page
+
+_GUIDE = (
+    "Bias is the mean estimate minus the truth, and precision is 1 / the estimates' SD. Coverage is the share of 95% "
+    "intervals that hold the truth. Each is known only to within its Monte Carlo error, which counts replicates. "
+    "Where a method is exactly right, about one cell in twenty still lies beyond that error."
+)
+_CALIBRATION_GUIDE = (
+    "Each replicate draws the parameters from the prior, simulates data and fits the model. If the model and the "
+    "computation are right, the rank of the drawn value among the posterior draws is uniform."
+)
+
+
+def report(
+    source: Any,
+    out: str | os.PathLike[str],
+    *,
+    figures: str | os.PathLike[str] | None = None,
+    formats: Sequence[str] = ("pdf",),
+    **options: Any,
+) -> Path:
+    """Write one self-contained HTML page about a store or a tidy table. Other options as for `study.table`.
+
+    figures: a folder in which to save each figure too, in each of the `formats` (pdf, svg, png).
+    """
+    if Path(out).suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"The report is a web page: end its name in .html, not {Path(out).name}.")
+    formats = [formats] if isinstance(formats, str) else formats
+    for kind in formats:
+        require_known(kind, FORMATS, "figure format")
+    opened = open_source(source, **options)
+    table = measured(opened)
+    every = QuantityRows.each(opened, table)
+    progress = _progress(opened)
+    folder = None if figures is None else Path(figures)
+
+    description = opened.attrs.get("config", {}).get("description")
+    page = Page(f"Simulation study: {Path(opened.name).stem}", description or "")
+    _add_headline(page, opened, table, progress)
+    _add_design(page, opened, table)
+    _add_overview(page, opened, table, every)
+    _add_own_figures(page, opened, folder, formats)
+    comparisons = None if obstacle_to_comparing(opened) else compared(opened, None)
+    for results in every[:MOST_QUANTITIES]:
+        page.section(results.quantity)
+        for kind in _kinds(results):
+            figure = draw(results, kind, table)
+            page.figure(figure)
+            if figure and folder:
+                write_figure(figure, folder / figure_name(kind, results), formats)
+        _add_tables(page, results, comparisons)
+    _add_convergence(page, opened, table, progress)
+    _add_provenance(page, opened)
+    return page.write(out)
+
+
+def _kinds(results: QuantityRows) -> list[str]:
+    if results.source.is_calibration:
+        return ["ranks"]
+    return [results.location, "precision", "coverage", "lollipop", "zip", "nested_loop"]
+
+
+def _progress(source: Source) -> pd.DataFrame | None:
+    return None if source.store is None else _selected(source, source.store.progress())
+
+
+def _selected(source: Source, rows: pd.DataFrame) -> pd.DataFrame:
+    """The rows of a store's table that belong to the chosen cells and methods."""
+    rows = rows[rows["method"].isin(source.methods)]
+    return rows.merge(source.cells) if len(source.cells) < len(source.store.cells) else rows
+
+
+def _add_headline(page: Page, source: Source, table: pd.DataFrame, progress: pd.DataFrame | None) -> None:
+    if progress is None:
+        unconverged, failed = (int(table[name].sum()) for name in ("n_unconverged", "n_failed"))
+        total = {"estimates": int(table["n"].sum()) + failed + (0 if source.include_unconverged else unconverged)}
+        missing = 0
+    else:
+        done, unconverged, failed, missing = (
+            int(progress[n].sum()) for n in ("done", "unconverged", "failed", "missing")
+        )
+        total = {"fits": done}
+    sizes = {"cell": len(source.cells), "method": len(source.methods)}
+    counts = {name + "s" * (size != 1): size for name, size in sizes.items()}
+    page.headline({**counts, **total, "did not converge": unconverged, "failed": failed})
+    if missing:
+        page.notice(
+            f"This study is unfinished: {missing:,} of {done + missing:,} fits ({missing / (done + missing):.0%}) "
+            "are missing. Running the same command again completes it."
+        )
+
+
+def _add_design(page: Page, source: Source, table: pd.DataFrame) -> None:
+    page.section("Design")
+    fixed = [f"{name} = {level_text(source.cells[name].iloc[0])}" for name in source.cells if name not in source.varied]
+    facts = {
+        f"Factor {name}": _listing(pd.factorize(source.cells[name], sort=True)[1].tolist()) for name in source.varied
+    }
+    facts |= {"Held fixed": ", ".join(fixed), "Methods": ", ".join(source.methods)}
+    facts["Quantities"] = _listing(source.quantities)
+    if len(table):
+        least, most = table.groupby("cell")["n_replicates"].max().agg(["min", "max"])
+        facts["Replicates in a cell"] = f"{least:,}" if least == most else f"{least:,} to {most:,}"
+    facts["Unconverged fits"] = "included" if source.include_unconverged else "left out"
+    page.facts({name: text for name, text in facts.items() if text})
+
+
+def _listing(levels: Sequence[Any]) -> str:
+    texts = [level_text(level) for level in levels]
+    return (
+        ", ".join(texts) if len(texts) <= 24 else f"{', '.join([*texts[:8], '…', *texts[-3:]])} ({len(texts):,} in all)"
+    )
+
+
+def _add_overview(page: Page, source: Source, table: pd.DataFrame, every: list[QuantityRows]) -> None:
+    page.section("Overview")
+    page.text(_CALIBRATION_GUIDE if source.is_calibration else _GUIDE)
+    for remark in remarks(source, table, brackets=False):
+        page.notice(remark, "info")
+    if source.is_calibration and (failing := table[table["verdict"] == "fail"]).size:
+        page.table(abridged(with_factors(source, failing, source.varied)), "Tests that fail")
+    elif every and not source.is_calibration:
+        rows = pd.DataFrame([row for results in every for row in _ranges(results)])
+        page.table(rows.loc[:, (rows != "").any()], "Ranges over the cells")
+    if len(every) > MOST_QUANTITIES:
+        page.notice(
+            f"Only the first {MOST_QUANTITIES} of {len(every):,} quantities have a section. "
+            "Choose others with --where quantity=NAME.",
+            "info",
+        )
+
+
+def _ranges(results: QuantityRows) -> list[dict[str, str]]:
+    def span(values: pd.Series) -> str:
+        ends = (significant(value, 3) for value in (values.min(), values.max()))
+        return "\N{NO-BREAK SPACE}to\N{NO-BREAK SPACE}".join(dict.fromkeys(ends)).replace("-", "−")
+
+    def beyond(own: np.ndarray, measure: str) -> str:
+        judged = own & ~np.isnan(results.margin(measure))
+        return f"{(judged & ~results.within_error(measure)).sum():,} of {judged.sum():,}" if judged.any() else ""
+
+    ranges = []
+    for method in results.methods:
+        own = (results.rows["method"] == method).to_numpy()
+        rows = results.rows[own]
+        ranges.append(
+            {
+                "quantity": results.quantity,
+                "method": method,
+                "mean": "" if results.has("bias") else span(rows["mean"]),
+                "bias": span(rows["bias"]),
+                "cells biased beyond error": beyond(own, "bias"),
+                "RMSE": span(rows["rmse"]),
+                "coverage": span(rows["coverage"]),
+                "cells off 95% beyond error": beyond(own, "coverage"),
+                "unconverged": f"{rows['n_unconverged'].sum():,}",
+                "failed": f"{rows['n_failed'].sum():,}",
+            }
+        )
+    return ranges
+
+
+def _add_own_figures(page: Page, source: Source, folder: Path | None, formats: Sequence[str]) -> None:
+    paths = [] if source.store is None else own_figures(source.store)
+    if paths:
+        page.section("The study's figures")
+        if not figures_are_current(source.store):
+            page.notice("They were drawn from other results than these. Running the study again redraws them.", "info")
+            return
+        page.text("As drawn at the end of the latest run, from all its cells and fits.")
+    for path in paths:
+        page.figure(path)
+        for original in (path.with_suffix(f".{kind}") for kind in formats):
+            if folder and original.is_file() and not original.is_symlink():
+                with replacing(folder / original.name) as scratch:
+                    shutil.copyfile(original, scratch)
+
+
+def _add_tables(page: Page, results: QuantityRows, comparisons: pd.DataFrame | None) -> None:
+    tables = {"Tests of uniformity" if results.source.is_calibration else "Measures (Monte Carlo SE)": results.rows}
+    if comparisons is not None:
+        own = comparisons[comparisons["quantity"] == results.quantity]
+        tables["Each method minus the reference, paired by data set (Monte Carlo SE)"] = own
+    for caption, rows in tables.items():
+        if len(rows):
+            shown = abridged(with_factors(results.source, rows, results.source.varied)).drop(columns="quantity")
+            page.table(shown, caption, folded=len(rows) > 12)
+
+
+def _add_convergence(page: Page, source: Source, table: pd.DataFrame, progress: pd.DataFrame | None) -> None:
+    page.section("Convergence and failures")
+    if progress is not None:
+        totals = progress.groupby("method", as_index=False)[["done", "unconverged", "failed", "missing"]].sum()
+        page.table(totals, "Fits by method")
+    troubled = table[table["n_unconverged"] + table["n_failed"] > 0]
+    if troubled.empty:
+        page.text("No estimate failed, and none is marked as unconverged.")
+        return
+    page.text(
+        "A failed fit has no estimate, so it is missing from every measure. Hard data sets fail most, and a method "
+        "that often fails can look better than it is."
+    )
+    troubled = troubled.iloc[np.argsort(-(troubled["n_unconverged"] + troubled["n_failed"]).to_numpy(), kind="stable")]
+    counts = troubled[["cell", "method", "quantity", "n", "n_unconverged", "n_failed"]]
+    page.table(with_factors(source, counts, source.varied), "Where they are, worst first", folded=len(counts) > 12)
+    if progress is not None and progress["failed"].any():
+        messages = _selected(source, source.store.failures()).groupby(["method", "message"])["fits"].sum()
+        page.table(messages.sort_values(ascending=False).reset_index(), "Why fits failed", most=20)
+
+
+def _add_provenance(page: Page, source: Source) -> None:
+    page.section("Provenance")
+    config = source.attrs.get("config", {})
+    recorded = {
+        name: value for name, value in source.attrs.items() if name not in ("config", "factors", "paired", "columns")
+    }
+    simple = {name: value for name, value in recorded.items() if name in ("format_version", "versions", "devices")}
+    page.facts(
+        {
+            "Source": source.name,
+            "Report": f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC, by ethostudy {version('ethostudy')}",
+            **({"Seed": config["seed"]} if "seed" in config else {}),
+            **{name.replace("_", " ").capitalize(): _plain(value) for name, value in simple.items()},
+        }
+    )
+    rest = {name: value for name, value in recorded.items() if name not in simple}
+    for caption, record in (("The resolved config", config), ("Fingerprints of the code, and settings", rest)):
+        if record:
+            page.code(json.dumps(record, indent=2, ensure_ascii=False), caption)
+
+
+def _plain(value: Any) -> str:
+    if isinstance(value, Mapping):
+        return ", ".join(f"{name} {_plain(inner)}" for name, inner in value.items())
+    return "; ".join(map(_plain, value)) if isinstance(value, list) else str(value)

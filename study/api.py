@@ -1,0 +1,81 @@
+"""Run a design and read its store. Each function imports what only it needs, so that reading loads no JAX."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from .definition import Study
+from .errors import InputError
+from .io.output import write_csv
+from .io.terminal import terminal
+from .store.reading import Store
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+
+def run(
+    design: str | os.PathLike[str] | Study,
+    /,
+    *overrides: str,
+    dry_run: bool = False,
+    quiet: bool = False,
+    **settings: Any,
+) -> Any:
+    """Run, resume or extend a design, and return its results as `load` does.
+
+    design: a built-in name, a YAML file, or a `Study`.
+    overrides, settings: config keys, as `"factors.r2=[0.2,0.5]"` or as `factors={"r2": [0.2, 0.5]}`.
+    dry_run: change nothing, and return a DataFrame of the fits to do and their estimated cost.
+    """
+    from .design.resolving import prepare
+    from .runner.session import carry_out, rehearse
+
+    checked = prepare(design, overrides, settings)
+    console = terminal(quiet=quiet)
+    if dry_run:
+        return rehearse(checked, console)
+    carry_out(checked, console)
+    return load(checked.out)
+
+
+def load(store: str | os.PathLike[str]) -> "xr.Dataset":
+    """A lazy Dataset of `estimate`, `truth` and the rest, by cell, method_name, quantity, unit and replicate."""
+    from .store.dataset import as_dataset
+
+    return as_dataset(Store.open(store))
+
+
+def export(source: "str | os.PathLike[str] | xr.Dataset") -> pd.DataFrame:
+    """One row for each estimate, from a store or from all or part of what `load` or `run` returned."""
+    if isinstance(source, str | os.PathLike):
+        return Store.open(source).estimates()
+    from .store.dataset import as_rows
+
+    return as_rows(source)
+
+
+def export_csv(store: str | os.PathLike[str], out: Path) -> None:
+    """Write the same rows to a file, a part at a time."""
+    opened = Store.open(store)
+    if out.resolve().is_relative_to(opened.path.resolve()):
+        raise InputError(f"{out} is inside the store. Write it somewhere else.")
+    write_csv(opened.labelled_frames(), out)
+
+
+def status(store: str | os.PathLike[str]) -> pd.DataFrame:
+    """Fits by cell and method: done, unconverged, failed and missing, with the commonest failure's message."""
+    opened = Store.open(store)
+    progress, keys = opened.progress(), [*opened.factors, "method"]
+    failures = opened.failures().sort_values("fits", ascending=False, kind="stable")
+    commonest = failures[[*keys, "message"]].drop_duplicates(keys)
+    return progress.merge(commonest, on=keys, how="left").fillna({"message": ""})
+
+
+def list_designs() -> pd.DataFrame:
+    """The built-in designs."""
+    from .design.config import built_in_designs
+
+    return pd.DataFrame(built_in_designs().items(), columns=["design", "description"])

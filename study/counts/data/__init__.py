@@ -1,0 +1,1 @@
+"""From a user's table of counts to checked arrays."""

@@ -1,0 +1,241 @@
+"""A request to fit counts, checked against its data and turned into arrays."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from ...errors import InputError, require_known
+from ...io.tables import TableSource
+from ...mixed.formula import Covariates, Formula
+from .reader import Rows, read_rows
+
+MOST_LEVELS = 10_000
+MOST_COUNT = 1e9
+_FEW_LEVELS = 5
+
+
+class Group(NamedTuple):
+    name: str
+    level: np.ndarray
+    """Of each row."""
+    labels: list[str]
+
+
+@dataclass(frozen=True)
+class OutcomeData:
+    """An outcome of each unit, which is an individual or else a row, and what makes up that unit's rate."""
+
+    formula: Formula
+    values: np.ndarray
+    covariates: Covariates
+    individual: str | None
+    unit: np.ndarray
+    """Of each row."""
+    first_row: np.ndarray
+    """Of each unit."""
+    rate_basis: np.ndarray
+    rate_groups: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class CountData:
+    formula: Formula
+    family: str
+    rows: Rows
+    response: np.ndarray
+    exposure: np.ndarray
+    covariates: Covariates
+    groups: list[Group]
+    """From the fewest levels to the most."""
+    outcome: OutcomeData | None
+
+
+def pose(
+    source: TableSource,
+    formula: Formula,
+    family: str,
+    exposure: str | None,
+    outcome: Formula | None = None,
+    individual: str | None = None,
+    adjust_for: Sequence[str] = (),
+) -> CountData:
+    if individual and individual not in formula.groups:
+        formula = replace(formula, groups={**formula.groups, individual: (individual,)})
+    rows = _read(source, formula, exposure, outcome)
+    _check_response(rows, formula.response, family)
+    if outcome:
+        individual = individual or _find_individual(rows, formula, outcome)
+        _complete_outcome(rows, outcome, formula.response, formula.groups[individual] if individual else ())
+        formula = _with_outcome_terms(rows, formula, outcome)
+    times = _exposure(rows, formula, exposure)
+
+    response = rows.table[formula.response].to_numpy()
+    if len(np.unique(response)) == 1:
+        raise InputError(f"{formula.response} is {response[0]:g} in every complete row, so there is nothing to fit.")
+    covariates, groups = _covariates(rows, formula.fixed, rows.table), _groups(rows, formula)
+    problem = CountData(formula, family, rows, response, times, covariates, groups, None)
+    return replace(problem, outcome=_pose_outcome(problem, outcome, individual, adjust_for)) if outcome else problem
+
+
+def _read(source: TableSource, formula: Formula, exposure: str | None, outcome: Formula | None) -> Rows:
+    formulas = [formula, outcome] if outcome else [formula]
+    for each in formulas:
+        if each.response in each.covariates or each.response in sum(each.groups.values(), ()):
+            raise InputError(f"{each.response} is on both sides of '{each.text}'.")
+    if outcome and outcome.response in formula.columns:
+        raise InputError(f"The outcome, {outcome.response}, cannot also be in '{formula.text}'.")
+    if exposure == formula.response:
+        raise InputError(f"{exposure} is the response. The exposure is the column of observation times.")
+    own = [*formula.columns, *([exposure] if exposure else [])]
+    columns = list(dict.fromkeys(own + (outcome.columns if outcome else [])))
+    covariates = {name for each in formulas for name in each.covariates}
+    labels = (set(formula.columns) - covariates).union(*(each.categories for each in formulas))
+    rows = read_rows(source, columns, numeric={exposure or "", *(each.response for each in formulas)}, labels=labels)
+    rows.leave_out_incomplete(own)
+    if exposure and formula.offsets:
+        raise InputError("Give the exposure once: as --exposure, or as an offset() in the formula.")
+    if exposure:
+        rows.refuse(exposure, rows.table[exposure] < 0, "An exposure cannot be negative; leave a missing one blank.")
+        rows.leave_out(rows.table[exposure] == 0, f"{exposure} is zero")
+    rows.leave_out(formula.offset(rows.table) == -np.inf, "the exposure in the offset is zero")
+    return rows
+
+
+def _check_response(rows: Rows, name: str, family: str) -> None:
+    values = rows.table[name]
+    rows.refuse(name, values < 0, "It cannot be negative; leave a missing value blank.")
+    if family == "gamma":
+        rows.refuse(name, values == 0, "An interval must be positive: merge simultaneous events, or use finer times.")
+    elif family != "tweedie":
+        advice = (
+            "A rate is not a count: give the whole number of events, and the observation time as --exposure. "
+            "For amounts use --family tweedie, and for intervals --family gamma."
+        )
+        rows.refuse(name, (values - values.round()).abs() > 1e-6, advice)
+        rows.refuse(name, values > MOST_COUNT, f"Counts may be up to {MOST_COUNT:,.0f}.")
+        rows.table[name] = values.round()
+
+
+def _exposure(rows: Rows, formula: Formula, exposure: str | None) -> np.ndarray:
+    if exposure:
+        return rows.table[exposure].to_numpy()
+    offset = formula.offset(rows.table)
+    for row in rows.table.index[~(np.abs(offset) < 30)][:1]:
+        raise InputError(f"Row {row}: the offset is not the log of an exposure. Use --exposure, or offset(log(time)).")
+    for term in formula.offsets:
+        if "log" not in term.name.casefold():
+            rows.notes.append(f"{term.name} is taken as a log already. For a time, write offset(log(...)).")
+    return np.exp(offset)
+
+
+def _covariates(rows: Rows, terms: Sequence[object], table: pd.DataFrame) -> Covariates:
+    for name in sorted({name for term in terms for name in getattr(term, "var_names", ())} - {""}):
+        if table[name].nunique() == 1:
+            raise InputError(f"{name} is the same in every complete row. Take it out of the formula.")
+    covariates = Covariates.of(terms, table)
+    if covariates.aliased:
+        rows.notes.append(f"Left out, since the other terms already determine them: {', '.join(covariates.aliased)}.")
+    return covariates
+
+
+def _groups(rows: Rows, formula: Formula) -> list[Group]:
+    groups: list[Group] = []
+    for name, columns in formula.groups.items():
+        group = Group(name, *rows.levels(columns))
+        if len(group.labels) == 1:
+            raise InputError(f"{name} has one level, so it cannot be a random effect. Take it out of the formula.")
+        if twin := next((other.name for other in groups if (other.level == group.level).all()), None):
+            raise InputError(f"{twin} and {name} group the rows in the same way. Keep one of them in the formula.")
+        if len(group.labels) == len(group.level):
+            rows.notes.append(f"{name} has one row for each level, so its variance is part of the observations' own.")
+            continue
+        if len(group.labels) < _FEW_LEVELS:
+            rows.notes.append(
+                f"{name} has only {len(group.labels)} levels. Its variance is mostly prior, and widens every "
+                "repeatability and R²: consider making it a fixed effect."
+            )
+        groups.append(group)
+    if (levels := sum(len(group.labels) for group in groups)) > MOST_LEVELS:
+        raise InputError(f"The random effects have {levels:,} levels in all. A fit takes up to {MOST_LEVELS:,}.")
+    return sorted(groups, key=lambda group: len(group.labels))
+
+
+def _values_within(table: pd.DataFrame, name: str, level: np.ndarray) -> pd.Series:
+    """For each row, how many different values the column takes in that row's level."""
+    return table[name].groupby(level).transform("nunique")
+
+
+def _find_individual(rows: Rows, formula: Formula, outcome: Formula) -> str | None:
+    """The coarsest grouping factor whose rows share one outcome, which must not then count once for each row."""
+    levels = {name: rows.levels(columns)[0] for name, columns in formula.groups.items()}
+    for name, level in sorted(levels.items(), key=lambda item: item[1].max()):
+        if level.max() + 1 < len(level) and _values_within(rows.table, outcome.response, level).max() == 1:
+            rows.notes.append(f"Each {name} has one {outcome.response}, so its rows are repeated counts of one rate.")
+            return name
+    return None
+
+
+def _complete_outcome(rows: Rows, outcome: Formula, count: str, individual: Sequence[str]) -> None:
+    """An individual's outcome and its covariates need be written in only one of its rows."""
+    columns = [name for name in outcome.columns if name != count]
+    if individual:
+        level, labels = rows.levels(individual)
+        for name in columns:
+            for row in np.flatnonzero(_values_within(rows.table, name, level) > 1)[:1]:
+                raise InputError(
+                    f"{name} differs among the rows of {':'.join(individual)} {labels[level[row]]}. "
+                    "The outcome and its covariates need one value for each individual."
+                )
+            rows.table[name] = rows.table[name].groupby(level).transform("first")
+    rows.leave_out_incomplete(columns)
+
+
+def _with_outcome_terms(rows: Rows, formula: Formula, outcome: Formula) -> Formula:
+    """A model that takes the rate to be independent of the outcome's covariates is biased wherever it is not."""
+    known = {term.name for term in formula.fixed}
+    added = [term for term in outcome.fixed if term.name not in known and term.var_names - {""}]
+    if not (added := [term for term in added if formula.response not in term.var_names]):
+        return formula
+    names = " + ".join(term.name for term in added)
+    rows.notes.append(
+        f"Added {names} to the model of {formula.response}: the outcome's covariates may go with the rate."
+    )
+    return replace(formula, text=f"{formula.text} + {names}", fixed=(*formula.fixed, *added))
+
+
+def _pose_outcome(
+    problem: CountData, outcome: Formula, individual: str | None, adjust_for: Sequence[str]
+) -> OutcomeData:
+    count, table = problem.formula.response, problem.rows.table
+    others = [term for term in outcome.fixed if term.name != count]
+    if len(others) == len(outcome.fixed) or any(count in term.var_names for term in others):
+        raise InputError(
+            f"The outcome's formula needs {count} once, as a term of its own: {outcome.response} ~ {count} + ..."
+        )
+    if outcome.groups or outcome.offsets:
+        raise InputError("The outcome's formula takes no random effects or offsets. Put those of the count in its own.")
+    groups = {group.name: group.level for group in problem.groups}
+    individual = individual if individual in groups else None
+    if not individual and problem.family != "poisson_lognormal":
+        raise InputError("With one count for each outcome, the family must be poisson_lognormal.")
+    unit = groups[individual] if individual else np.arange(len(table))
+    first_row = np.unique(unit, return_index=True)[1]
+    values = table[outcome.response].to_numpy()[first_row]
+    if len(np.unique(values)) == 1:
+        raise InputError(f"{outcome.response} is the same in every complete row, so there is nothing to explain.")
+
+    # What varies within a unit, or is named, is a circumstance of observation and no part of the unit's rate.
+    for name in adjust_for:
+        require_known(name, [*problem.formula.covariates, *(set(groups) - {individual})], "term to adjust for")
+    standard = table.copy()
+    for name in problem.formula.covariates:
+        if name in adjust_for or _values_within(table, name, unit).max() > 1:
+            standard.loc[:, name] = table[name].mean() if table[name].dtype == float else table[name].mode()[0]
+    own = (name for name, level in groups.items() if (level == level[first_row][unit]).all())
+    rate_groups = tuple(name for name in own if name not in adjust_for and name != individual)
+    covariates = _covariates(problem.rows, others, table.iloc[first_row])
+    rate_basis = problem.covariates.basis_at(standard)[first_row]
+    return OutcomeData(outcome, values, covariates, individual, unit, first_row, rate_basis, rate_groups)

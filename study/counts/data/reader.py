@@ -1,0 +1,113 @@
+"""From a user's table to the complete, typed rows that a formula needs."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+
+from ...errors import InputError
+from ...io.columns import find_column
+from ...io.numbers import MISSING, numbers
+from ...io.tables import TableSource, read_table
+
+MOST_ROWS = 200_000
+_MISSING_LABELS = MISSING - {"none"}  # which is as likely a treatment
+_SUMMARY_LABELS, _MOST_SUMMARY_ROWS = ("total", "totals", "grand total", "sum", "mean", "average"), 2
+
+
+@dataclass
+class Rows:
+    """Columns under the names that the user gave: floats, or categories. The index is the spreadsheet's row number."""
+
+    table: pd.DataFrame
+    reasons: pd.Series = field(default_factory=lambda: pd.Series(dtype=str))
+    """Why each row that was left out was."""
+    notes: list[str] = field(default_factory=list)
+
+    def leave_out(self, unusable: pd.Series | np.ndarray, reason: str) -> None:
+        unusable = np.asarray(unusable)
+        self.reasons = pd.concat([self.reasons, pd.Series(reason, self.table.index[unusable], dtype=str)]).sort_index()
+        self.table = self.table[~unusable]
+        if self.table.empty:
+            raise InputError(f"No complete row is left: {self.summary()}.")
+        labels = self.table.select_dtypes("category")
+        self.table = self.table.assign(**{name: labels[name].cat.remove_unused_categories() for name in labels})
+
+    def leave_out_incomplete(self, columns: Sequence[str]) -> None:
+        for name in columns:
+            self.leave_out(self.table[name].isna(), f"{name} is missing")
+
+    def summary(self) -> str:
+        return "; ".join(f"{count:,} where {reason}" for reason, count in self.reasons.value_counts().items())
+
+    def refuse(self, name: str, wrong: pd.Series, advice: str) -> None:
+        """Stop at the first wrong value of a column."""
+        for row in self.table.index[wrong][:1]:
+            raise InputError(f"Row {row}: {name} is {self.table.at[row, name]:.10g}. {advice}")
+
+    def levels(self, columns: Sequence[str]) -> tuple[np.ndarray, list[str]]:
+        """Each row's level of the grouping factor that these columns make, and the levels' names."""
+        level = self.table.groupby(list(columns), observed=True, sort=False).ngroup().to_numpy()
+        first = self.table[list(columns)].iloc[np.unique(level, return_index=True)[1]]
+        return level, [":".join(map(str, labels)) for labels in first.itertuples(index=False)]
+
+
+def read_rows(
+    source: TableSource, columns: Sequence[str], *, numeric: Collection[str], labels: Collection[str]
+) -> Rows:
+    """Read the named columns. Any that is neither `numeric` nor among the `labels` is taken for what it holds."""
+    text = read_table(source, expected=columns)
+    if not 0 < len(text) <= MOST_ROWS:
+        raise InputError(f"The table has {len(text):,} rows. A fit takes from a few to {MOST_ROWS:,}.")
+    rows = Rows(pd.DataFrame(index=text.index))
+    for name in columns:
+        header = find_column(text, name)
+        order = _declared_levels(source, header)
+        if name in numeric or (name not in labels and not order and _holds_numbers(text, header)):
+            try:
+                rows.table[name] = numbers(text, header)
+            except InputError as error:
+                advice = (
+                    "" if name in numeric else f" Leave a missing value blank; for categories, write factor({name})."
+                )
+                raise InputError(f"{error}{advice}") from None
+            rows.refuse(name, np.isinf(rows.table[name]), "Only finite numbers can be fitted.")
+        else:
+            rows.table[name] = _as_labels(text, header, order)
+            levels = rows.table[name].cat.categories.to_series()
+            plain = levels.str.normalize("NFKC").str.casefold().str.rstrip(".,;")
+            if len(alike := levels[plain.duplicated(keep=False)]):
+                rows.notes.append(f"{name} has separate levels that look alike: {' | '.join(alike[:6])}")
+    rows.leave_out(_summary_rows(text), "the row is a total or a mean of the others")
+    return rows
+
+
+def _summary_rows(text: pd.DataFrame) -> np.ndarray:
+    """Among the last rows, those with a label such as "Total" that no row above them has."""
+    labelled = text.isin(
+        [form(word) for word in _SUMMARY_LABELS for form in (str.lower, str.title, str.upper)]
+    ).to_numpy()
+    return labelled[:, ~labelled[:-_MOST_SUMMARY_ROWS].any(0)].any(1)
+
+
+def _declared_levels(source: TableSource, header: str) -> list[str]:
+    """The levels of a DataFrame's categorical column, whose order sets the reference level."""
+    if isinstance(source, pd.DataFrame) and header in source and isinstance(source[header].dtype, pd.CategoricalDtype):
+        return [str(level).strip() for level in source[header].cat.categories]
+    return []
+
+
+def _holds_numbers(text: pd.DataFrame, header: str) -> bool:
+    """Most of it: a word among numbers is then refused by its row, and does not make them categories."""
+    given = text[header][~text[header].str.casefold().isin(MISSING)]
+    is_number = given.str.fullmatch(r"[-+−]?[\d.,'’\s]*\d[\d.,]*([eE][-+]?\d+)?")
+    return given.empty or max(is_number.mean(), is_number[~given.duplicated()].mean()) > 0.5
+
+
+def _as_labels(text: pd.DataFrame, header: str, order: list[str]) -> pd.Categorical:
+    column = text[header].mask(text[header].str.casefold().isin(_MISSING_LABELS))
+    present = pd.Series(column.dropna().unique(), dtype=str)
+    sort_keys = pd.DataFrame({"number": pd.to_numeric(present, errors="coerce"), "text": present.str.casefold()})
+    levels = dict.fromkeys([*order, *present[sort_keys.sort_values(["number", "text"]).index]])
+    return pd.Categorical(column, list(levels), ordered=True)  # formulae sorts levels that are not ordered

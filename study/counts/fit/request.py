@@ -1,0 +1,189 @@
+"""Fit a user's counts."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Annotated, Any, ClassVar
+
+import jax
+import numpy as np
+from numpyro import handlers
+
+from ...definition import Data
+from ...engines import Nuts, Target
+from ...engines.computing import computing
+from ...engines.diagnostics import REAL_DATA, Thresholds
+from ...engines.splitmix import fast_key
+from ...engines.unconstrained import Unconstrained
+from ...errors import InputError, StudyError, require_known
+from ...io.arguments import Range, checked, parameters_of
+from ...io.output import output_folder
+from ...io.tables import TableSource
+from ...mixed.effects import fit_roughly
+from ...mixed.families import FAMILIES
+from ...mixed.formula import Formula
+from ...mixed.priors import Priors
+from ...mixed.renewal import RefractoryTable
+from ..data.posing import CountData, pose
+from .model import REPORTED, Counts, Outcomes, Structure, mixed_model
+from .naive import naive_estimates
+from .result import CountFit
+
+_OTHER_NAMES = {"poisson": "poisson_lognormal", "intervals": "gamma"}
+_REPLICATES = 400
+_MOST_REPLICATED_NUMBERS = 2**24
+
+
+@dataclass(frozen=True)
+class _StrictNuts(Nuts):
+    thresholds: ClassVar[Thresholds] = REAL_DATA
+
+
+def fit_counts(
+    data: TableSource,
+    formula: str,
+    *,
+    exposure: str | None = None,
+    family: str | None = None,
+    refractory: float | None = None,
+    outcome: str | None = None,
+    individual: str | None = None,
+    adjust_for: str | Sequence[str] = (),
+    priors: Mapping[str, float] | None = None,
+    samples: int = 1000,
+    seed: int = 0,
+    out: str | os.PathLike[str] | None = None,
+    overwrite: bool = False,
+) -> CountFit:
+    """Fit behavioural counts with their stochastic error taken out.
+
+    data: a CSV file, an xlsx file or a DataFrame, with one row for each observation.
+    formula: as in lme4, "visits ~ age + (1|nest)". Each observation's own random effect is always included.
+    exposure: the column of observation times.
+    family: "poisson_lognormal" (the default), "negative_binomial", "refractory", "tweedie" for amounts, or "gamma"
+        for the intervals between events.
+    refractory: for that family, the commonest interval as a share of the mean interval.
+    outcome: "mass ~ visits + brood_size" makes the rate behind the count a predictor.
+    individual: the column within which rows are repeated counts for one outcome. By default it is the grouping
+        factor, if any, within which the outcome does not vary.
+    adjust_for: covariates or grouping factors of the count that are no part of the rate that predicts the outcome.
+    priors: changes to `study.counts.priors.Priors`.
+    samples: draws kept from each of four chains.
+    out: a folder for parameters.csv, posterior.nc, left_out.csv and report.html.
+    """
+    family, shape = _family(family, refractory)
+    adjust_for = (adjust_for,) if isinstance(adjust_for, str) else tuple(adjust_for)
+    if not outcome and (individual or adjust_for):
+        raise InputError("--individual and --adjust-for apply only where the count predicts an --outcome.")
+    parsed = Formula.parse(formula)
+    if family == "gamma" and (exposure or parsed.offsets or outcome):
+        raise InputError("Intervals take no exposure and predict no outcome. Leave those out, or fit the counts.")
+    chosen_priors = _priors(priors or {})
+    engine = _StrictNuts(samples=checked("samples", samples, Annotated[int, Range(at_least=100, at_most=10_000)]))
+    seed = checked("seed", seed, Annotated[int, Range(at_least=0, below=2**32)])
+    problem = pose(data, parsed, family, exposure, Formula.parse(outcome) if outcome else None, individual, adjust_for)
+    if out is not None:
+        output_folder(out, overwrite)
+
+    arrays, structure = _arrays(problem, shape), _structure(problem, chosen_priors)
+    with computing():
+        of_fit, of_replicates = jax.random.split(jax.random.key(seed))
+        target = _target(structure, arrays)
+        estimates, draws = engine.fit_and_draws(target, of_fit, arrays)
+        if not np.isfinite(estimates[f"{REPORTED}coefficient"].estimate).all():
+            raise StudyError("The fit failed: the model gives these data no probability. Look for extreme values.")
+        replicates = _replicates(target, of_replicates, arrays, draws)
+    fit = CountFit.of(problem, estimates, naive_estimates(problem), draws, replicates, chosen_priors)
+    if out is not None:
+        fit.save(out, overwrite=True)
+    return fit
+
+
+def _family(family: str | None, refractory: float | None) -> tuple[str, float]:
+    """The family's name, and the gamma shape of the intervals between events."""
+    family = str(family or ("poisson_lognormal" if refractory is None else "refractory")).casefold().replace("-", "_")
+    family = _OTHER_NAMES.get(family, family)
+    require_known(family, FAMILIES, "family")
+    if family == "refractory" and refractory is None:
+        raise InputError(
+            "Counts alone cannot tell a refractory period from a lack of biological variation. Give --refractory, "
+            "the commonest interval as a share of the mean one: --family gamma estimates it from intervals."
+        )
+    if family != "refractory" and refractory is not None:
+        raise InputError(f"--refractory does not apply to the {family} family.")
+    share = checked(
+        "refractory, a share of the mean interval,", refractory or 0, Annotated[float, Range(at_least=0, at_most=0.95)]
+    )
+    return family, 1 / (1 - share)
+
+
+def _priors(changes: Mapping[str, float]) -> Priors:
+    known = parameters_of(Priors)
+    for name in changes:
+        require_known(name, known, "prior")
+    return Priors(**{name: checked(name, value, known[name].annotation) for name, value in changes.items()})
+
+
+def _rounded(values: np.ndarray) -> np.ndarray:
+    """Without the last digits, in which a change of unit leaves a trace that a sampler would amplify."""
+    return np.round(values, 7) + 0.0
+
+
+def _arrays(problem: CountData, shape: float) -> dict[str, Any]:
+    is_count = problem.family not in ("tweedie", "gamma")
+    unit = 1.0 if is_count else problem.response.mean()
+    response = problem.response if is_count else (problem.response / unit).astype(np.float32).astype(float)
+    exposure_unit = problem.exposure.mean()
+    offset, basis = _rounded(np.log(problem.exposure / exposure_unit)), _rounded(problem.covariates.basis)
+    levels, power = [group.level for group in problem.groups], 1.3 if problem.family == "tweedie" else 2
+    pilot = fit_roughly(response, basis, offset, levels, is_count / shape, power)
+    family_data: dict[str, Any] = {"unit": unit} if problem.family == "tweedie" else {}
+    if problem.family == "refractory":
+        family_data["table"] = RefractoryTable.of(response, shape)
+    to_coefficients = problem.covariates.to_coefficients
+    arrays: dict[str, Any] = {
+        "counts": Counts(response, unit, offset, exposure_unit, basis, to_coefficients, pilot, family_data)
+    }
+    if outcome := problem.outcome:
+        mean, sd = outcome.values.mean(), outcome.values.std(ddof=1)
+        values, basis, rate_basis = map(
+            _rounded, ((outcome.values - mean) / sd, outcome.covariates.basis, outcome.rate_basis)
+        )
+        to_coefficients = outcome.covariates.to_coefficients
+        arrays["outcomes"] = Outcomes(values, mean, sd, basis, to_coefficients, outcome.first_row, rate_basis)
+    return arrays
+
+
+def _structure(problem: CountData, priors: Priors) -> Structure:
+    if not (outcome := problem.outcome):
+        return Structure(problem.family, priors)
+    number = {group.name: number for number, group in enumerate(problem.groups)}
+    individual = number[outcome.individual] if outcome.individual else None
+    return Structure(problem.family, priors, individual, tuple(number[name] for name in outcome.rate_groups))
+
+
+def _target(structure: Structure, arrays: Data) -> Target:
+    target = Target(mixed_model, (("structure", structure),))
+    reported = tuple(name for name in Unconstrained(target, arrays).reported if name.startswith(REPORTED))
+    return replace(target, quantities=reported, medians=reported)
+
+
+def _replicates(target: Target, key: jax.Array, arrays: Data, draws: Data) -> np.ndarray:
+    """Responses (replicate, row) that the fitted model might have given, for the same groups and covariates."""
+    counts = arrays["counts"]
+    total = draws["raw_coefficients"][..., 0].size
+    chosen = np.linspace(0, total - 1, min(_REPLICATES, _MOST_REPLICATED_NUMBERS // len(counts.response))).astype(int)
+    sites = {name: values.reshape(total, *values.shape[2:])[chosen] for name, values in draws.items()}
+    return counts.response_unit * np.asarray(_replicate(target, jax.random.key_data(key), arrays, sites))
+
+
+@partial(jax.jit, static_argnums=0)
+def _replicate(target: Target, bits: jax.Array, arrays: Data, sites: Data) -> jax.Array:
+    def one(draw: tuple[jax.Array, Data]) -> jax.Array:
+        trace = handlers.trace(handlers.substitute(target, draw[1])).get_trace(**arrays)
+        if "response" in trace:
+            return trace["response"]["fn"].sample(draw[0])
+        return trace["count_and_outcome"]["fn"].sample(draw[0])[:, 0]
+
+    return jax.lax.map(one, (jax.random.split(fast_key(bits), len(sites["raw_coefficients"])), sites))

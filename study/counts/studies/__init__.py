@@ -1,0 +1,1 @@
+"""Pick et al.'s simulation studies."""

@@ -1,0 +1,43 @@
+"""The built-in studies: their simulators, methods and figures."""
+
+from functools import partial
+from typing import Any
+
+from ...definition import Study
+from ...engines import Laplace, MaximumLikelihood
+from ...methods import Compiled, Model
+from . import classical, models, repeatability
+from .simulator import simulate
+
+_posterior = partial(Model, engine=Laplace(), quantities=("r2", "expected_cv"), medians=("expected_cv",))
+_repeated = partial(_posterior, quantities=("repeatability", "cv_b", "expected_cv"))
+
+
+def estimates_by_mean(store: Any) -> Any:
+    from . import figure  # workers have no use for matplotlib
+
+    return figure.estimates_by_mean(store)
+
+
+STUDY = Study(
+    simulate,
+    {
+        "lm": Compiled(classical.lm),
+        "glmm_ml": Model(models.glmm_as_in_lme4, MaximumLikelihood(), quantities=("r2", "expected_cv")),
+        "glmm": _posterior(models.glmm),
+        "lm_predictor": Compiled(classical.lm_predictor),
+        "mem": _posterior(models.measurement_error, generate=models.generate_measurement_error),
+        "moments": Compiled(classical.moments),
+        "negative_binomial": _posterior(models.negative_binomial),
+    },
+    figures=(estimates_by_mean,),
+)
+
+REPEATABILITY = Study(
+    repeatability.simulate,
+    {
+        "lmm": Compiled(repeatability.lmm),
+        "glmm": _repeated(repeatability.glmm),
+        "negative_binomial": _repeated(repeatability.negative_binomial),
+    },
+)

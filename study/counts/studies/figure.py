@@ -1,0 +1,110 @@
+"""Pick et al.'s Figure 6A and B, from a store of the counts study."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
+from matplotlib.transforms import ScaledTranslation
+
+from ...analysis.figures.samples import first_estimates, samples_note, some_scenarios
+from ...analysis.figures.style import (
+    BLUE,
+    INK,
+    MUTED,
+    PURPLE,
+    VERMILION,
+    panels,
+    styled,
+    wrapped,
+)
+from ...analysis.measures.summary import open_source
+from ..scales import biological_share
+
+_COUNT_PANELS = {"Counts as the response": ("lm", "glmm_ml", "glmm"), "Counts as a predictor": ("lm_predictor", "mem")}
+_COUNT_STYLES = {
+    "lm": (INK, "o"),
+    "glmm_ml": (VERMILION, "s"),
+    "glmm": (BLUE, "D"),
+    "lm_predictor": (INK, "v"),
+    "mem": (PURPLE, "^"),
+}
+_MOST_POINTS, _MOST_BARS = 5, 30
+
+
+@styled()
+def estimates_by_mean(store: Any) -> Figure | None:
+    """Pick et al., Figure 6A and B: estimates of R² against the mean count, with and without allowing for error."""
+    source = open_source(store)
+    methods = [method for method in _COUNT_STYLES if method in source.methods]
+    source = source.select({"method": methods})
+    columns = {title: own for title, names in _COUNT_PANELS.items() if (own := [m for m in names if m in methods])}
+    scenarios, selection = some_scenarios(source, ["mean_events"])
+    samples = [first_estimates(source, cells, "r2") for _, cells in scenarios]
+    if not columns or not any(map(len, samples)):
+        return None
+    as_points = pd.concat([sample.value_counts(["cell", "method"]) for sample in samples]).max() <= _MOST_POINTS
+    legend: dict[str, Artist] = {
+        method: Line2D([], [], color=_COUNT_STYLES[method][0], marker=_COUNT_STYLES[method][1], linestyle="")
+        for method in methods
+    }
+    legend["true R²"] = Line2D([], [], color=MUTED)
+    legend["expected of lm"] = Line2D([], [], color=INK, linestyle=":")
+    meaning = "Each point is one data set." if as_points else "Means, and the ranges of 50% and 95% of the estimates."
+    across = len(columns) if len(columns) > 1 else min(len(scenarios), 2)
+    down = -(-len(columns) * len(scenarios) // across)
+    size = (4.5 * across + 0.3, (2.5 if down > 1 else 3.2) * down + 0.3)
+    note = f"{meaning} {selection}{samples_note(samples)}"
+    figure, grid = panels((down, across), size, "Estimates of R² against mean count", note, legend)
+    free = list(grid.flat)
+    for (name, cells), sample in zip(scenarios, samples, strict=True):
+        for title, own in columns.items():
+            axes = free.pop(0)
+            axes.set_title(wrapped(f"{title}, {name}" if name else title, 4.0))
+            _draw_expectations(axes, cells)
+            for index, method in enumerate(own):
+                rows = sample[(sample["method"] == method) & (sample["status"] != "failed")]
+                nudge = (index - (len(own) - 1) / 2) * min(6, 80 / len(cells))
+                _draw_estimates(axes, rows, method, None if as_points else nudge)
+    for axes in free:
+        axes.remove()
+    return figure
+
+
+def _draw_expectations(axes: Axes, cells: pd.DataFrame) -> None:
+    levels, means = cells.iloc[0], np.sort(cells["mean_events"].to_numpy(float))
+    low, high = (means[0], means[-1]) if len(means) > 1 else (means[0] / 2, means[0] * 2)
+    x = np.geomspace(low, high, 200)
+    mean = x * (np.hypot(1, levels["expected_cv"]) if levels["centre"] == "median" else 1)
+    share = biological_share(mean, levels["expected_cv"], 1 / (1 - levels["refractory"]))
+    axes.plot(x, levels["r2"] * share, color=INK, linestyle=":")
+    axes.axhline(levels["r2"], color=MUTED, linewidth=1)
+    if high > 10 * low and np.median(means) - low < 0.2 * (high - low):
+        axes.set_xscale("log")
+        axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 2000 * low else (1,)))
+        axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.10g}"))
+        axes.xaxis.set_minor_locator(NullLocator())
+    axes.set(ylim=(-0.03, 1.03), xlabel=f"{levels['centre'].capitalize()} expected count", ylabel="Estimated R²")
+
+
+def _draw_estimates(axes: Axes, rows: pd.DataFrame, method: str, nudge: float | None) -> None:
+    """Every estimate, or their summaries `nudge` points to the side."""
+    colour, marker = _COUNT_STYLES[method]
+    if nudge is None or rows.empty:
+        axes.scatter(rows["mean_events"], rows["estimate"], 11, colour, marker=marker, alpha=0.7, linewidth=0)
+        return
+    estimates = rows.groupby("mean_events")["estimate"]
+    means, limits = estimates.mean(), estimates.quantile([0.025, 0.25, 0.75, 0.975]).unstack().to_numpy().T
+    if len(means) > _MOST_BARS:
+        for low, high in (limits[[0, 3]], limits[1:3]):
+            axes.fill_between(means.index, low, high, color=colour, alpha=0.14, linewidth=0)
+        axes.plot(means.index, means, color=colour)
+        return
+    aside = axes.transData + ScaledTranslation(nudge / 72, 0, axes.figure.dpi_scale_trans)
+    for (low, high), width in ((limits[[0, 3]], 0.7), (limits[1:3], 2.2)):
+        axes.vlines(means.index, low, high, colour, linewidth=width, alpha=0.6).set_transform(aside)
+    axes.plot(means.index, means, marker, color=colour, markersize=4)[0].set_transform(aside)

@@ -1,0 +1,97 @@
+"""The count as a response and as a predictor: the parts that real fits share, and the simulation study's models."""
+
+from functools import partial
+from typing import Annotated
+
+import jax
+import jax.numpy as jnp
+import numpyro
+from numpyro import handlers
+
+from ...definition import Data
+from ...io.arguments import Positive, Range
+from ...mixed import families
+from ...mixed.effects import sample_effects
+from ...mixed.model import Family, count_as_response, observe_count_and_outcome, sample_outcome
+from ...mixed.priors import Priors
+from ..scales import biological_share, cv_of
+
+Points = Annotated[int, Range(at_least=1, at_most=40)]
+
+
+def standardised(values: jax.Array) -> jax.Array:
+    return (values - values.mean()) / values.std(ddof=1)
+
+
+def _regression(count: jax.Array, x: jax.Array, family: Family, priors: Priors) -> None:
+    """R² is on the latent scale, and conditional on the values of x."""
+    effects, scatter = count_as_response(count, standardised(x)[:, None], family, priors)
+    explained = effects.slopes[0] ** 2
+    numpyro.deterministic("r2", explained / (explained + scatter.sigma**2))
+    numpyro.deterministic("expected_cv", cv_of(explained + scatter.sigma**2))
+
+
+def glmm(
+    count: jax.Array,
+    x: jax.Array,
+    *,
+    intercept_sd: Positive = Priors.intercept_sd,
+    slope_sd: Positive = Priors.slope_sd,
+    sigma_sd: Positive = Priors.sigma_sd,
+    points: Points = 7,
+) -> None:
+    """A Poisson GLMM with an observation-level effect."""
+    _regression(count, x, partial(families.poisson_lognormal, points=points), Priors(intercept_sd, slope_sd, sigma_sd))
+
+
+def glmm_as_in_lme4(count: jax.Array, x: jax.Array, *, points: Points = 1) -> None:
+    """The same model, by default with Laplace's approximation to the likelihood."""
+    glmm(count, x, points=points)
+
+
+def negative_binomial(
+    count: jax.Array,
+    x: jax.Array,
+    *,
+    intercept_sd: Positive = Priors.intercept_sd,
+    slope_sd: Positive = Priors.slope_sd,
+    sigma_sd: Positive = Priors.sigma_sd,
+) -> None:
+    """The same regression with gamma rates."""
+    _regression(count, x, families.negative_binomial, Priors(intercept_sd, slope_sd, sigma_sd))
+
+
+def measurement_error(
+    count: jax.Array,
+    outcome: jax.Array,
+    standard_outcome: jax.Array | None = None,
+    *,
+    intercept_sd: Positive = Priors.intercept_sd,
+    sigma_sd: Positive = Priors.sigma_sd,
+    outcome_sd: Positive = Priors.outcome_sd,
+    correlation_shape: Positive = Priors.correlation_shape,
+) -> None:
+    """An outcome linear in a lognormal rate, of which there is only a Poisson count.
+
+    standard_outcome: the outcome on the priors' scale. Calibration gives it, since priors may not depend on its data.
+    """
+    priors = Priors(intercept_sd, sigma_sd=sigma_sd, outcome_sd=outcome_sd, correlation_shape=correlation_shape)
+    no_covariates = jnp.zeros((len(count), 0))
+    intercept = sample_effects(count, no_covariates, priors).intercept
+    sigma = families.poisson_lognormal(count, priors).sigma
+    cv = numpyro.deterministic("expected_cv", cv_of(sigma**2))
+    share = biological_share(count.mean() + 1e-3, cv)
+    score = jnp.nan_to_num(standardised(count) @ standardised(outcome)) * jnp.sqrt(share)
+    fitted = sample_outcome(no_covariates, cv, priors, len(count) * share, score)
+    numpyro.deterministic("r2", fitted.r2)
+    value = standardised(outcome) if standard_outcome is None else standard_outcome
+    observe_count_and_outcome(count, value, intercept, 0.0, sigma, fitted)
+
+
+def generate_measurement_error(key: jax.Array, data: Data, **priors: float) -> tuple[Data, Data]:
+    """Parameters from the prior, and a data set given them."""
+    of_prior, of_data = jax.random.split(key)
+    trace = handlers.trace(handlers.seed(measurement_error, of_prior)).get_trace(**data, **priors)
+    count, outcome = trace["count_and_outcome"]["fn"].sample(of_data).T
+    truth = {name: trace[name]["value"] for name in ("r2", "expected_cv")}
+    return {"count": count, "outcome": outcome, "standard_outcome": outcome}, truth

@@ -1,0 +1,63 @@
+"""Writers that never leave half a file, and the folders that results go to."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import pandas as pd
+
+from ..errors import InputError, StudyError
+
+_FORMULA_START = ("=", "+", "-", "@", "\t", "\r")
+
+
+@contextmanager
+def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
+    """A scratch file that takes the place of `path` once it is whole."""
+    path = Path(path).resolve()
+    if path.is_dir():
+        raise InputError(f"{path} is a folder; name a file.")
+    if path.exists() and not path.is_file():
+        yield path  # a device or a pipe must not be replaced
+        return
+    scratch = path.with_name(f".{path.stem}.{os.getpid()}{path.suffix}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            yield scratch
+            scratch.replace(path)
+        finally:
+            scratch.unlink(missing_ok=True)
+    except OSError as error:
+        raise StudyError(f"Cannot write {path}: {error.strerror or error}.") from error
+
+
+def write_csv(frames: pd.DataFrame | Iterable[pd.DataFrame], path: str | os.PathLike[str]) -> None:
+    """Write a table, whole or in parts. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    with replacing(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
+        for part, frame in enumerate([frames] if isinstance(frames, pd.DataFrame) else frames):
+            text = frame.select_dtypes(exclude=["number", "bool", "datetime", "datetimetz", "timedelta"])
+            safe = frame.assign(
+                **{name: text[name].astype("category").map(_inert, na_action="ignore") for name in text}
+            )
+            safe.rename(columns=_inert).to_csv(file, header=part == 0, index=False, lineterminator="\n")
+
+
+def _inert(value: object) -> object:
+    is_formula = isinstance(value, str) and value.startswith(_FORMULA_START) and not re.fullmatch(r"[+-][\d.]*", value)
+    return f"'{value}" if is_formula else value
+
+
+def output_folder(path: str | os.PathLike[str], overwrite: bool = False) -> Path:
+    """Create a folder for results, refusing one that already holds files unless told to overwrite."""
+    folder = Path(path)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        in_use = any(folder.iterdir())
+    except OSError as error:
+        raise InputError(f"Cannot use {folder} as the output folder: {error.strerror}.") from error
+    if in_use and not overwrite:
+        raise InputError(f"{folder} already holds files. Choose another folder, or pass --overwrite.")
+    return folder

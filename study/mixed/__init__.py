@@ -1,0 +1,1 @@
+"""The mixed model of counts: formulas, families, effects, and the simulation of events."""

@@ -1,0 +1,1 @@
+"""Fit a user's tracks."""

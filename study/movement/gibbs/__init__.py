@@ -1,0 +1,1 @@
+"""The switching model's own engine: blocked Gibbs sampling."""

@@ -1,0 +1,150 @@
+"""The chains of independent fits: advance several side by side, and keep a record of each that stays small."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ..plane import Vector
+from ..tracks import Tracks
+from .kernel import Draw, GibbsKernel, GibbsState
+from .layout import Grid, Layout, pack
+
+DRAWS_A_STRETCH = 25
+
+
+class Stretch(NamedTuple):
+    """What is kept of some consecutive sweeps."""
+
+    draws: dict[str, np.ndarray]
+    """(member, chain, draw)"""
+    transient: np.ndarray
+    """(location,) the mean probability of the transient state"""
+    path: np.ndarray | None
+    """(location, 2, chain) after the last sweep, less the rough path"""
+
+
+@dataclass(eq=False)
+class Record:
+    """One fit: its animals, the last state of its chains with one row for each location or fix, and its past."""
+
+    animals: np.ndarray
+    state: GibbsState | None = None
+    stretches: list[Stretch] = field(default_factory=list)
+
+    def draws(self) -> dict[str, np.ndarray]:
+        """(member, chain, draw)"""
+        parts = [stretch.draws for stretch in self.stretches]
+        return {name: np.concatenate([part[name] for part in parts], axis=-1) for name in parts[0]}
+
+    def thin(self) -> None:
+        """Keep every second draw. The oldest go altogether, since chains that need this many also settle late."""
+        kept = self.stretches[len(self.stretches) // 16 * 2 + len(self.stretches) % 2 :]
+        self.stretches = [
+            Stretch(
+                {name: np.concatenate([draws, new.draws[name]], -1)[..., 1::2] for name, draws in old.draws.items()},
+                (old.transient + new.transient) / 2,
+                new.path,
+            )
+            for old, new in zip(kept[::2], kept[1::2], strict=True)
+        ]
+
+
+class Ensemble:
+    """Fits that advance together. A record may be listed again to fill the lanes; one of its places counts."""
+
+    def __init__(self, kernel: GibbsKernel, tracks: Tracks, records: Sequence[Record], chains: int) -> None:
+        self.kernel, self.records = kernel, records
+        self.tracks = tracks.of_animals(np.concatenate([record.animals for record in records]))
+        self.members = len(records[0].animals)
+        layout, self.grid = pack(self.tracks, self.members, chains)
+        self.layout = jax.device_put(layout)
+        self.bounds = np.searchsorted(self.tracks.animal, self.members * np.arange(len(records) + 1))
+        self.places = {record: place for place, record in enumerate(records)}
+
+    def run(self, key: jax.Array, warmup: int, stretches: int, thinning: int, paths: bool) -> Iterator[None]:
+        """Add stretches to each record, after `warmup` stretches if its chains are new. Yields after each."""
+        state = _start(self.kernel, key, self.layout, warmup * DRAWS_A_STRETCH)
+        if self.records[0].state is not None:
+            state = self._resumed(state)
+        for index in range(-warmup, stretches):
+            state, draws, transient = _advance(self.kernel, state, self.layout, thinning)
+            if index >= 0:
+                self._record(jax.device_get(draws), transient, state.path if paths else None)
+            else:
+                transient.block_until_ready()
+            yield
+        self._keep(jax.device_get(state._replace(key=None, transient=None)))
+
+    def _record(self, draws: Draw, transient: jax.Array, path: Vector | None) -> None:
+        named = draws.named()
+        mean = self.grid.collect(transient).mean(1, dtype=np.float32)
+        shift = None
+        if path is not None:
+            parts = zip(jax.tree.leaves(path), jax.tree.leaves(self.layout.start), strict=True)
+            shift = np.stack([self.grid.collect(np.subtract(*part)) for part in parts], axis=1, dtype=np.float32)
+        for record, place in self.places.items():
+            rows = slice(*self.bounds[place : place + 2])
+            own = {name: values[place] for name, values in named.items()}
+            record.stretches.append(Stretch(own, mean[rows], None if shift is None else shift[rows]))
+
+    def _keep(self, state: GibbsState) -> None:
+        chains, regular = self.layout.chains, self.tracks.time is None
+        path = jax.tree.map(self.grid.collect, state.path)
+        weights = jax.tree.map(self.grid.collect if regular else lambda part: part.reshape(-1, chains), state.weights)
+        fix_bounds = np.searchsorted(self.tracks.fix_times(), self.bounds)
+
+        def part(arrays: Any, bounds: Sequence[int] | np.ndarray) -> Any:
+            return jax.tree.map(lambda array: array[bounds[0] : bounds[1]], arrays)
+
+        for record, place in self.places.items():
+            record.state = state._replace(
+                draw=jax.tree.map(partial(np.take, indices=[place], axis=1), state.draw),
+                path=part(path, self.bounds[place:]),
+                weights=part(weights, fix_bounds[place:]),
+                step_sizes=part(state.step_sizes, (place, place + 1)),
+            )
+
+    def _resumed(self, fresh: GibbsState) -> GibbsState:
+        def joined(name: str, axis: int = 0) -> Any:
+            parts = (getattr(record.state, name) for record in self.records)
+            return jax.tree.map(lambda *arrays: np.concatenate(arrays, axis), *parts)
+
+        to_lanes = partial(self.grid.spread, padding=1) if self.tracks.time is None else np.ravel
+        return fresh._replace(
+            draw=joined("draw", axis=1),
+            path=jax.tree.map(self.grid.spread, joined("path")),
+            weights=jax.tree.map(to_lanes, joined("weights")),
+            step_sizes=joined("step_sizes"),
+        )
+
+
+def cells_of(tracks: Tracks, records: Sequence[Record]) -> int:
+    """The work of one sweep of one chain over these fits, padding included."""
+    chosen = np.isin(tracks.animal, np.concatenate([record.animals for record in records]))
+    return int(np.prod(Grid.of(tracks.first[chosen]).shape))
+
+
+@partial(jax.jit, static_argnums=0)
+def _start(kernel: GibbsKernel, key: jax.Array, layout: Layout, warmup: int) -> GibbsState:
+    return kernel.init(key, warmup, None, (layout,), {})
+
+
+@partial(jax.jit, static_argnums=0, compiler_options={"xla_cpu_prefer_vector_width": 512})
+def _advance(kernel: GibbsKernel, state: GibbsState, layout: Layout, thinning: int) -> tuple[GibbsState, Draw, Any]:
+    """One stretch: the new state, the draws along a last axis, and the mean probability of the transient state."""
+
+    def sweep(index: jax.Array, carry: tuple[Any, ...]) -> tuple[Any, ...]:
+        state, draws, total = carry
+        state = kernel.sample(state, (layout,), {})
+        draws = jax.tree.map(lambda past, now: past.at[index // thinning].set(now), draws, state.draw)
+        return state, draws, total + state.transient
+
+    draws = jax.tree.map(lambda now: jnp.zeros((DRAWS_A_STRETCH, *now.shape)), state.draw)
+    sweeps = DRAWS_A_STRETCH * thinning
+    state, draws, total = jax.lax.fori_loop(0, sweeps, sweep, (state, draws, jnp.zeros_like(state.transient)))
+    return state, jax.tree.map(lambda past: jnp.moveaxis(past, 0, -1), draws), total / sweeps

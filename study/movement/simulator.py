@@ -1,0 +1,159 @@
+"""Simulate tracks from the switching random walk, and fixes of them (Jonsen 2016, Table 1)."""
+
+import math
+from typing import Annotated, Any, Literal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpyro import handlers
+
+from ..definition import Data
+from ..engines.splitmix import fast_key
+from ..errors import InputError
+from ..io.arguments import Positive, Range
+from .argos import ARGOS
+from .model import Switching
+from .plane import Matrix, Vector
+from .process import PARAMETERS, VARIATION_UNITS, Process, coordinates_of, parameters_at, process_at
+from .tracks import interpolated
+
+_MOST_FIXES = 2_000_000
+_OpenProbability = Annotated[float, Range(above=0, below=1)]
+
+
+def simulate(
+    key: jax.Array,
+    delta_gamma: Annotated[float, Range(above=0, at_most=1)] = 0.85,
+    error: Literal["none", "gps", "argos"] = "argos",
+    n_tracks: Annotated[int, Range(at_least=1, at_most=10_000)] = 10,
+    n_locations: Annotated[int, Range(at_least=5, at_most=100_000)] = 200,
+    gamma2: Annotated[float, Range(at_least=0, below=1)] = 0.1,
+    theta1: Annotated[float, Range(above=-math.pi, below=math.pi)] = 0.0,
+    theta2: Annotated[float, Range(above=0, below=2 * math.pi)] = math.pi,
+    alpha11: _OpenProbability = 0.9,
+    alpha21: _OpenProbability = 0.1,
+    sigma_x: Positive = 5.0,
+    sigma_y: Positive = 5.0,
+    rho: Annotated[float, Range(above=-1, below=1)] = 0.0,
+    gps_sd: Positive = 0.05,
+    variation: Annotated[float, Range(at_least=0, at_most=5)] = 0.0,
+    fix_times: Literal["regular", "irregular"] = "regular",
+    fixes_per_step: Annotated[int, Range(at_least=1, at_most=100)] = 1,
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """One data set of tracks, in km, and its truth. `variation` scales the SD of the parameters among animals."""
+    animal_key, path_key, time_key, class_key, error_key = jax.random.split(fast_key(jax.random.key_data(key)), 5)
+    values = jnp.minimum(gamma2 + delta_gamma, 1), gamma2, theta1, theta2, alpha11, alpha21, rho, sigma_x, sigma_y
+    population: dict[str, Any] = dict(zip(PARAMETERS, values, strict=True))
+    spread = variation * VARIATION_UNITS
+    deviations = spread[:, None] * jax.random.normal(animal_key, (len(spread), n_tracks))
+    coordinates = coordinates_of(**population)[:, None] + deviations
+    path, state = simulate_paths(path_key, process_at(coordinates), n_locations)
+
+    animal, index = np.indices((n_tracks, n_locations))
+    data = {"animal": jnp.asarray(animal), "first": jnp.asarray(index == 0)}
+    if fix_times == "irregular" or fixes_per_step > 1:
+        time = _fix_times(time_key, n_tracks, n_locations, fixes_per_step, fix_times == "regular")
+        data["time"] = time + n_locations * animal[:, :1]
+    if error != "none":
+        data |= _error_model(class_key, (*data.get("time", animal).shape, 2), error, gps_sd)
+    data["fixes"] = observe(error_key, path, data)
+    apart = jnp.linalg.norm(data["fixes"][:, fixes_per_step:] - data["fixes"][:, :-fixes_per_step], axis=-1)
+    data["step_length"] = jnp.exp(jnp.log(apart).mean(1))
+
+    # Without variation the truth is the very number asked for, and not its round trip through the coordinates.
+    varied = parameters_at(coordinates)
+    truth: dict[str, Any] = {name: jnp.where(variation > 0, varied[name], population[name]) for name in PARAMETERS}
+    for name, sd in zip(PARAMETERS, spread, strict=True):
+        truth |= {f"population_{name}": population[name], f"variation_{name}": sd}
+    return data, {**truth, "state": state, "locations": path}
+
+
+def check(
+    delta_gamma: float,
+    gamma2: float,
+    error: str,
+    n_tracks: int,
+    n_locations: int,
+    fix_times: str,
+    fixes_per_step: int,
+) -> None:
+    """Refuse levels that cannot go together."""
+    if round(gamma2 + delta_gamma, 12) > 1:
+        raise InputError(
+            f"gamma1 = gamma2 + delta_gamma must be at most 1, not {gamma2:g} + {delta_gamma:g} = "
+            f"{gamma2 + delta_gamma:g}. Lower delta_gamma or gamma2."
+        )
+    if error == "none" and (fix_times == "irregular" or fixes_per_step > 1):
+        raise InputError("Fixes between locations need an error model: set factors.error to gps or argos.")
+    if n_tracks * n_locations * fixes_per_step > _MOST_FIXES:
+        raise InputError(f"n_tracks × n_locations × fixes_per_step must be at most {_MOST_FIXES:,}.")
+
+
+def simulate_paths(key: jax.Array, process: Process, n_locations: int) -> tuple[jax.Array, jax.Array]:
+    """Paths from the origin, (track, location, 2), and their states. The first location has the first step's state."""
+    root = Matrix.symmetric(*process.precision).inverse().cholesky()
+
+    def move(before: tuple[Any, ...], now: tuple[Any, ...]) -> tuple[Any, Any]:
+        location, step, transient = before
+        continues, uniform, normal = now
+        transient = uniform < jnp.where(transient, *process.entering(continues))
+        step = process.turn(transient) @ step + root @ Vector(*normal)
+        return (location + step, step, transient), (location + step, transient)
+
+    state_key, step_key = jax.random.split(key)
+    zero = jnp.zeros_like(process.alpha11)
+    noise = (
+        np.arange(n_locations - 1) > 0,
+        jax.random.uniform(state_key, (n_locations - 1, len(zero))),
+        jax.random.normal(step_key, (n_locations - 1, 2, len(zero))),
+    )
+    _, (path, transient) = jax.lax.scan(move, (Vector(zero, zero), Vector(zero, zero), zero > 0), noise)
+    locations = jnp.pad(jnp.stack([path.x.T, path.y.T], axis=-1), ((0, 0), (1, 0), (0, 0)))
+    return locations, 2 - jnp.pad(transient.T, ((0, 0), (1, 0)), mode="edge").astype(int)
+
+
+def _fix_times(key: jax.Array, n_tracks: int, n_locations: int, per_step: int, regular: bool) -> jax.Array:
+    """Times from the first location to the last: evenly spaced, or with exponential waits between them."""
+    shape = n_tracks, (n_locations - 1) * per_step
+    elapsed = jnp.cumsum(jnp.ones(shape) if regular else jax.random.exponential(key, shape), axis=1)
+    last = n_locations - 1
+    inner = jnp.minimum(elapsed[:, :-1] * last / elapsed[:, -1:], last)
+    return jnp.pad(inner, ((0, 0), (1, 1)), constant_values=((0, 0), (0, last)))
+
+
+def _error_model(key: jax.Array, shape: tuple[int, ...], error: str, gps_sd: float) -> dict[str, Any]:
+    if error == "gps":
+        return {"scale": jnp.full(shape, gps_sd)}
+    table = np.array(list(ARGOS.values()))
+    shares = table[:, 4].cumsum() / table[:, 4].sum()
+    rows = jnp.asarray(table)[(jax.random.uniform(key, (*shape[:-1], 1)) > shares[:-1]).sum(-1)]
+    return {"scale": rows[..., :2], "df": rows[..., 2:4]}
+
+
+def observe(key: jax.Array, path: jax.Array, data: Data, psi: Any = 1.0) -> jax.Array:
+    """Fixes of the paths, (track, fix, 2), at the times and with the errors that `data` describe (equations 6 to 9)."""
+    if "time" in data:
+        path = interpolated(path.reshape(-1, 2), data["time"])
+    if "scale" not in data:
+        return path
+    # Bailey's (1994) method, which unlike the usual one for Student's t needs no loop.
+    radial, angular = jax.random.uniform(key, (2, *path.shape))
+    squared, df = -2 * jnp.log1p(-radial), data.get("df", jnp.inf)
+    standard = jnp.sqrt(jnp.where(jnp.isinf(df), squared, df * jnp.expm1(squared / df))) * jnp.cos(2 * np.pi * angular)
+    errors = Vector(*jnp.moveaxis(data["scale"] * standard, -1, 0)) * jnp.reshape(psi, (-1, 1))
+    if "angle" in data:
+        errors = Matrix.rotation(jnp.cos(data["angle"]), jnp.sin(data["angle"])) @ errors
+    return path + jnp.stack([errors.x, errors.y], axis=-1)
+
+
+def from_prior(model: Switching, key: jax.Array, data: Data, **priors: float) -> tuple[Data, Data]:
+    """Draw the parameters from the model's prior, and new fixes like those of `data`, (track, fix, ...), given them."""
+    prior_key, path_key, error_key = jax.random.split(fast_key(jax.random.key_data(key)), 3)
+    trace = handlers.trace(handlers.seed(model, prior_key)).get_trace(**data, **priors)
+    truth = {name: site["value"] for name, site in trace.items() if site["type"] == "deterministic" or name == "psi"}
+    coordinates = coordinates_of(**{name: jnp.broadcast_to(truth[name], len(data["animal"])) for name in PARAMETERS})
+    path, state = simulate_paths(path_key, process_at(coordinates), data["animal"].shape[1])
+    del truth["state"]  # the engine keeps only the mean of its draws, so it has no rank
+    fixes = observe(error_key, path, data, truth.get("psi", 1.0))
+    return {"fixes": fixes}, truth | {"locations": path, "true_state": state}

@@ -1,0 +1,1 @@
+"""Jonsen's simulation studies."""

@@ -1,0 +1,229 @@
+"""A finished plan: its recommendation in words, and its table of every candidate."""
+
+import os
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+
+from ..definition import INTERVAL
+from ..io.numbers import significant
+from ..io.output import output_folder, write_csv
+from .aims import MEASURES
+from .chance import LIKELY, Outlook
+from .problem import Problem
+from .search import Search, is_sound
+from .wording import money, percent
+
+_NEAR_IN_COST, _NEAR_IN_MEASURE = 1.15, 0.05
+_FEWEST_ALTERNATIVES, _MOST_ALTERNATIVES = 3, 8
+_TOO_UNSURE = 2.0  # a ratio of standard errors, and so a fourfold one of sample sizes
+_LEAST_COVERAGE = 0.9
+_TROUBLES = {
+    "n_failed": "failed, and are left out of the measures",
+    "n_unconverged": "did not converge, and are included",
+    "n_without_interval": "gave no interval, as on a boundary, and count as ruling nothing out",
+}
+
+
+@dataclass(frozen=True, repr=False)
+class Plan:
+    """What `plan_counts` and `plan_movement` return. docs/planning.md describes the table."""
+
+    problem: Problem
+    search: Search
+    simulated: pd.DataFrame
+    """By candidate, from all of its replicates."""
+    confirmed: dict[str, float]
+    """The recommended design's measures, from fresh replicates alone."""
+    outlook: Outlook | None
+    """None without a pilot."""
+
+    @property
+    def design(self) -> pd.Series:
+        """The recommended row of `table`."""
+        return self.table.loc[self.search.choice.candidate]
+
+    @property
+    def succeeded(self) -> bool:
+        """Whether fresh replicates showed the design to meet the target, if there is one, with few failed fits."""
+        return self.search.passes(self.search.choice.reading)
+
+    @property
+    def verdict(self) -> Literal["met", "best", "impossible", "unconfirmed", "failing"]:
+        """ "best" is for a budget alone. The last two leave the question open."""
+        aim, search, reading = self.problem.aim, self.search, self.search.choice.reading
+        if not is_sound(reading):
+            return "failing"
+        if self.succeeded:
+            return "best" if aim.target is None else "met"
+        is_close = abs(abs(reading.value) - aim.target) < 2 * reading.mcse if aim.target else False
+        return (
+            "unconfirmed" if is_close or search.good_enough(search.cautious())[search.eligible].any() else "impossible"
+        )
+
+    @property
+    def fits(self) -> int:
+        return int(self.search.reached.sum())
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """One row for each candidate, cheapest first."""
+        aim, search, chosen = self.problem.aim, self.search, self.search.choice.candidate
+        table = self.problem.choices.efforts.assign(cost=search.costs)
+        smooth = search.surfaces.mean(0)
+        ends = np.sort(aim.from_scale(np.quantile(search.surfaces, INTERVAL, axis=0)), axis=0)
+        table = table.assign(predicted=aim.from_scale(smooth), predicted_lower=ends[0], predicted_upper=ends[1])
+        simulated = self.simulated.copy()
+        simulated.loc[chosen] = pd.Series(self.confirmed)
+        counts = [name for name in simulated if name.startswith("n_")]
+        table = table.join(simulated).fillna(dict.fromkeys(counts, 0)).astype(dict.fromkeys(counts, int))
+        table = table.iloc[np.lexsort((aim.badness(smooth), search.costs))]
+        # Far from any replicate the surface is a guess, which must not draw the frontier.
+        badness = pd.Series(aim.badness(smooth) + search.surfaces.std(0))[table.index]
+        if aim.target is not None:
+            table["meets_target"] = np.where(table.index == chosen, self.succeeded, aim.is_met(table["predicted"]))
+        return table.assign(
+            frontier=badness < badness.cummin().shift(fill_value=np.inf),
+            alternative=table.index.isin(self._alternatives()),
+            recommended=table.index == chosen,
+        )
+
+    @property
+    def recommendation(self) -> str:
+        aim, choice = self.problem.aim, self.search.choice
+        value = f"{aim.label} of {self.shown(choice.reading.value)}"
+        article = "" if aim.measure == "power" else "an " if aim.measure == "rmse" else "a "
+        design = f"{self._costed(choice.candidate)}, which gives {article}{value} for {self.problem.subject}"
+        target = (
+            f"target of {100 * (aim.target or 0):g}%" if aim.measure == "power" else f"target of {aim.target or 0:g}"
+        )
+        limits = "the ranges" if self.search.affordable.all() else "the budget and the ranges"
+        return {
+            "met": f"Use {design} and meets the {target}.",
+            "best": f"The best use of a budget of {money(aim.budget or 0)} is {design}.",
+            "impossible": f"The {target} cannot be met within {limits}; the best that can be had is {design}.",
+            "unconfirmed": f"No design was confirmed to meet the {target}, which more --thoroughness or wider "
+            f"ranges may change; the nearest is {design}.",
+            "failing": f"No design can be recommended, since too many fits fail; the last one tried was {design}.",
+        }[self.verdict]
+
+    @property
+    def evidence(self) -> list[str]:
+        """How sure the recommendation is."""
+        aim, reading, prospects = self.problem.aim, self.search.choice.reading, self.outlook
+        said = [
+            f"That figure is from {reading.fits:,} fresh replicates (Monte Carlo SE {self.shown(reading.mcse, 2)}). "
+            f"In all, {self.fits:,} fits went to {len(self.simulated):,} of {len(self.table):,} designs."
+        ]
+        others = [
+            name for name in (*self.problem.quantities, "coverage") if name != aim.measure and name in self.confirmed
+        ]
+        if others:
+            listed = (
+                f"{MEASURES[n].label if n in MEASURES else n} {self.shown(self.confirmed[n], 2, n)}" for n in others
+            )
+            said.append(f"The design's other measures: {', '.join(listed)}.")
+        if prospects:
+            said.append(
+                f"These average over the pilot's posterior, in 80% of which the {aim.label} lies between "
+                f"{self.shown(prospects.lower, 2)} and {self.shown(prospects.upper, 2)}."
+            )
+        if prospects and aim.target is not None:
+            said.append(
+                f"The chance that this design meets the target is {percent(prospects.chance)} (Monte Carlo range "
+                f"{percent(prospects.chance_lower)} to {percent(prospects.chance_upper)}).{self._safer(prospects)}"
+            )
+        return said
+
+    @property
+    def warnings(self) -> list[str]:
+        """What a reader of the recommendation must know."""
+        found = list(self.problem.pilot.notes)
+        if doubts := self.doubts:
+            found.insert(
+                0,
+                f"The pilot is too small to plan from: {', and '.join(doubts)}. "
+                "Extend it, or state the values that you want to plan for.",
+            )
+        covered = self.confirmed.get("coverage", 1) + 2 * self.confirmed.get("coverage_mcse", 0)
+        if self.problem.aim.measure == "interval_width" and covered < _LEAST_COVERAGE:
+            found.append(
+                f"The intervals are too narrow to trust: only {self.confirmed['coverage']:.0%} hold the truth."
+            )
+        for name, trouble in _TROUBLES.items():
+            if name in self.simulated and self.simulated[name].any():
+                found.append(
+                    f"{self.confirmed[name]:,} of the {self.confirmed['n_fits']:,} fresh fits "
+                    f"({self.simulated[name].sum():,} of all {self.fits:,}) {trouble}."
+                )
+        return found + self._edges()
+
+    @property
+    def doubts(self) -> list[str]:
+        """Why the pilot is too small to plan from; empty if it is not."""
+        aim, pilot, prospects = self.problem.aim, self.problem.pilot, self.outlook
+        found = [f"{name} could be anywhere from {pilot.span(name)}" for name in pilot.vague]
+        ends = aim.to_scale(np.array([prospects.lower, prospects.upper] if prospects else [1.0, 1.0]))
+        if aim.measure != "bias" and np.ptp(ends) > np.log(_TOO_UNSURE):
+            found.append("the effort needed differs over fourfold among the values that it allows")
+        return found
+
+    def shown(self, value: float, digits: int = 3, measure: str | None = None) -> str:
+        """A value of a measure, by default the aim's, in words."""
+        if np.isnan(value):
+            return "unknown size"
+        is_share = (measure or self.problem.aim.measure) in ("power", "coverage")
+        return f"{significant(100 * value, digits)}%" if is_share else significant(value, digits)
+
+    def save(self, out: str | os.PathLike[str], *, overwrite: bool = False) -> Path:
+        """Write plan.csv and report.html."""
+        from .report import write_report  # matplotlib is needed nowhere else
+
+        folder = output_folder(out, overwrite)
+        write_report(self, folder / "report.html")
+        write_csv(self.table, folder / "plan.csv")
+        return folder
+
+    def __repr__(self) -> str:
+        return "\n".join([self.recommendation, *self.evidence, *(f"Note: {text}" for text in self.warnings)])
+
+    def _costed(self, candidate: int) -> str:
+        return f"{self.problem.choices.describe(candidate)}, at a cost of {money(self.search.costs[candidate])}"
+
+    def _safer(self, prospects: Outlook) -> str:
+        aim, search = self.problem.aim, self.search
+        if prospects.chance >= LIKELY or not self.succeeded:
+            return ""
+        extra = aim.to_scale(prospects.likely) - aim.badness(aim.to_scale(search.choice.reading.value))
+        badness = search.cautious() + max(extra, 0)
+        if not search.good_enough(badness)[safer := search.best(badness)]:
+            return f" No design on offer raises that to {LIKELY:.0%}."
+        if search.costs[safer] <= search.costs[search.choice.candidate]:
+            return ""
+        return f" For about {LIKELY:.0%}, the smoothed results point to {self._costed(safer)}."
+
+    def _alternatives(self) -> pd.Index:
+        """Designs about as good, or else the next few. No two differ only in the number of animals."""
+        search, chosen = self.search, self.search.choice.candidate
+        badness, fit = search.cautious(), search.affordable & ~search.shunned
+        if self.verdict == "met":
+            fit &= search.good_enough(badness)
+            fit[[each.candidate for each in search.confirmations if not search.passes(each.reading)]] = False
+            merit, limit = search.costs, _NEAR_IN_COST * search.costs[chosen]
+        else:
+            merit, limit = badness, badness[chosen] + _NEAR_IN_MEASURE
+        order = np.argsort(merit, kind="stable")
+        distinct = self.problem.choices.efforts.iloc[[chosen, *order[fit[order]]], 1:].drop_duplicates().index[1:]
+        return distinct[: np.clip((merit[distinct] <= limit).sum(), _FEWEST_ALTERNATIVES, _MOST_ALTERNATIVES)]
+
+    def _edges(self) -> list[str]:
+        choices, ends = self.problem.choices, []
+        for name, (option, least) in choices.options.items():
+            levels, level = choices.efforts[name], self.design[name]
+            if levels.nunique() > 1 and (level == levels.max() or least < level == levels.min()):
+                ends.append(f"the {'top' if level == levels.max() else 'bottom'} of {option}")
+        return [f"The design is at {' and '.join(ends)}: a wider range may hold a better one."] if ends else []

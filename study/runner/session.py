@@ -1,0 +1,66 @@
+"""`study run` from end to end: design, campaign, figures and a closing summary."""
+
+import time
+from datetime import timedelta
+
+import pandas as pd
+from rich.console import Console
+
+from ..analysis.measures import summary
+from ..design.cells import as_list
+from ..design.resolving import Design
+from ..errors import StudyError
+from ..store.reading import Store
+from ..store.troubles import common_failures
+from .campaign import Campaign
+from .goals import Goals, UntilPrecise
+
+
+def rehearse(design: Design, console: Console) -> pd.DataFrame:
+    _goals(design)  # refuses an unknown measure
+    campaign = Campaign(design, console)
+    costs = campaign.forecast()
+    at_most = "at most " if design.until else ""
+    console.print(
+        f"{len(design.cells):,} cells x {len(design.methods)} methods x {at_most}{design.replicates:,} replicates"
+    )
+    console.print(costs.to_string(index=False, float_format="{:.3g}".format))
+    console.print(
+        f"To do: {at_most}{costs['fits'].sum():,} fits, about {costs['core_hours'].sum():.2g} core-hours of this "
+        f"machine's CPU (compilation apart) and {costs['megabytes'].sum():,.1f} MB in {design.out}.\n"
+        f"They would run on {campaign.site.describe()}. Nothing was written."
+    )
+    return costs
+
+
+def carry_out(design: Design, console: Console) -> None:
+    began = time.monotonic()
+    goals, campaign = _goals(design), Campaign(design, console)
+    campaign.run(goals)
+    store = Store.open(design.out)
+    elapsed = timedelta(seconds=round(time.monotonic() - began))
+    console.print(
+        f"Finished {campaign.fits_done:,} fits in {elapsed}." if campaign.fits_done else "Nothing was missing."
+    )
+    totals = store.progress().groupby("method")[["done", "unconverged", "failed"]].sum()
+    console.print(totals.reset_index().to_string(index=False))
+    if totals["failed"].any():
+        console.print(common_failures(store))
+    if design.config["mode"] == "calibration":
+        source = summary.open_source(store)
+        console.print("\n".join(summary.remarks(source, summary.measured(source))))
+    if goals.summary():
+        console.print(goals.summary())
+    console.print(f"Results: {design.out}")
+    if formats := as_list(design.config["figures"]):
+        from ..analysis.figures.catalogue import save_figures  # matplotlib is slow to import
+
+        save_figures(store, own=design.study.figures, formats=formats)
+        console.print(f"Figures: {store.figure_folder}")
+    for method in design.methods:
+        if totals.loc[method, "failed"] == totals.loc[method, "done"]:
+            raise StudyError(f"Every fit of method {method} failed. `study replay` shows one in full.")
+
+
+def _goals(design: Design) -> Goals:
+    return UntilPrecise(design, design.until) if design.until else Goals(design)

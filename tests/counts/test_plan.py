@@ -1,0 +1,63 @@
+"""Plans from end to end, through the runner."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import study
+from study.cli import main
+from study.counts.data.posing import pose
+from study.counts.plan.pilot import by_moments, pilot_from
+from study.mixed.formula import Formula
+
+
+def test_a_plan_for_power_finds_the_textbook_sample_size_and_its_store_is_reused(tmp_path, capsys, fits_done):
+    """With so many events, the count is the rate, and Fisher's z gives the power of a correlation."""
+    words = "--rate 5000 --cv 0.2 --r2 0.2 --length 1h --individuals 15:60 --power 0.8 --cost-individual 10"
+    assert main(["plan", "counts", *words.split(), "--out", str(tmp_path), "cluster.workers=1"]) == 0
+    said = capsys.readouterr().out
+    assert said.startswith(
+        "At 5000 events an hour and an expected CV of 0.2, 20 events take 14.4 seconds, and then 44%"
+    )
+    (chosen,) = pd.read_csv(tmp_path / "plan.csv").query("recommended").itertuples()
+    assert chosen.individuals == pytest.approx(
+        3 + (stats.norm.ppf([0.975, 0.8]).sum() / np.arctanh(0.2**0.5)) ** 2, abs=3
+    )
+    assert f"Use {chosen.individuals} individuals, each watched once for 1 hour" in said
+
+    (store,) = tmp_path.glob("*.zarr")
+    done = fits_done(store)
+    for output in ("plan.csv", "report.html"):  # as if it had been interrupted
+        (tmp_path / output).unlink()
+    values = {"rate": 5000, "cv": 0.2, "r2": 0.2, "length": "1h", "individuals": "15:60"}
+    again = study.plan_counts(**values, power=0.8, cost_individual=20, out=tmp_path, quiet=True)
+    assert (again.design["power"], again.design["cost"]) == pytest.approx((chosen.power, 2 * chosen.cost))
+    assert fits_done(store) == done == again.fits
+
+
+def pilot_counts(nests, visits):
+    """12 events an hour, with a CV of 0.5, of which age explains 0.3 and the nest half of the rest."""
+    generator, variance = np.random.default_rng(4), np.log1p(0.25)
+    nest = np.arange(nests).repeat(visits)
+    age, noise = generator.standard_normal((2, len(nest)))
+    among = np.log1p(0.5 * np.expm1(0.7 * variance))
+    log_rate = (0.3 * variance) ** 0.5 * age + among**0.5 * generator.standard_normal(nests)[nest]
+    log_rate += (0.7 * variance - among) ** 0.5 * noise - variance / 2
+    minutes = generator.uniform(60, 180, len(nest))
+    return pd.DataFrame(
+        {"nest": nest, "age": age, "minutes": minutes, "n": generator.poisson(minutes / 5 * np.exp(log_rate))}
+    )
+
+
+def test_a_pilot_gives_the_values_behind_its_counts():
+    data, formula = pilot_counts(100, 4), "n ~ age + (1|nest)"
+    rough = by_moments(pose(data, Formula.parse(formula), "poisson_lognormal", "minutes"), 1 / 60)
+    assert rough == pytest.approx({"rate": 12, "cv": 0.5}, rel=0.12)
+    fit = study.fit_counts(data, formula, exposure="minutes", samples=300)
+    pilot, covariate = pilot_from(fit, "response", 1 / 60, "nest", {})
+    for name, truth in {"rate": 12, "cv": 0.5, "r2": 0.3, "repeatability": 0.5}.items():
+        assert abs(pilot.values[name] - truth) < 3 * pilot.draws[name].std() < 0.6 * truth
+    assert (covariate, pilot.vague) == ("observation", [])
+    stated, _ = pilot_from(fit, "response", 1 / 60, "nest", {"r2": 0.1})
+    assert (stated.values["r2"], set(stated.draws)) == (0.1, {"rate", "cv", "repeatability"})

@@ -1,0 +1,90 @@
+"""What a plan says and writes, on made-up surfaces."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from study.counts.plan.request import count_choices, count_problem
+from study.planning.aims import Aim
+from study.planning.chance import Outlook
+from study.planning.pilot import Pilot
+from study.planning.result import Plan
+from study.planning.search import Reading, Search
+
+STATED = Pilot({"rate": 6.0, "cv": 0.5, "r2": 0.3, "repeatability": 0.5}, {})
+CHOICES = count_choices("response", "10:100", "2,4", "30min:2h", (50, 10, 15), 6.0, repeatable=True)
+ERROR = CHOICES.efforts.eval("((0.2 + 0.4 / repeats + 0.5 / repeats / hours) / individuals) ** 0.5")
+
+
+def planned(aim, *, pilot=STATED, outlook=None, failed=0.0, coverage=0.95):
+    truth = {"power": 1 - 2 * ERROR, "bias": -ERROR}.get(aim.measure, ERROR)
+    problem = count_problem("response", aim, pilot, CHOICES, "individual", "ml")
+    search, rows = Search(CHOICES.efforts, CHOICES.costs, problem.sizes, aim, problem.pace, 0), {}
+    steps, readings = search.steps(), None
+    try:
+        while True:
+            asked = steps.send(readings).items()
+            readings = {c: Reading(truth[c], 0.1 / len(r) ** 0.5, len(r), int(failed * len(r))) for c, r in asked}
+            names = aim.measure, f"{aim.measure}_mcse", "n_fits", "n_failed"
+            rows |= {c: dict(zip(names, each, strict=True), coverage=coverage) for c, each in readings.items()}
+    except StopIteration:
+        return Plan(
+            problem, search, pd.DataFrame.from_dict(rows, orient="index"), rows[search.choice.candidate], outlook
+        )
+
+
+@pytest.mark.parametrize(
+    ("aim", "verdict", "words"),
+    [
+        (Aim("rmse", 0.12, None), "met", "meets the target of 0.12."),
+        (Aim("power", 0.8, None), "met", "meets the target of 80%."),
+        (Aim("bias", None, 5000), "best", "The best use of a budget of 5,000 is"),
+        (Aim("rmse", 0.01, None), "impossible", "within the ranges; the best that can be had is 100 individuals"),
+        (Aim("rmse", 0.08, 3000), "impossible", "within the budget and the ranges"),
+        (Aim("rmse", 0.999 * ERROR.min(), None), "unconfirmed", "No design was confirmed"),
+    ],
+)
+def test_the_sentence_the_table_and_the_page_agree(aim, verdict, words, tmp_path):
+    plan = planned(aim)
+    assert plan.verdict == verdict
+    assert words in plan.recommendation
+    table = pd.read_csv(plan.save(tmp_path) / "plan.csv")
+    (chosen,) = table[table["recommended"]].itertuples()
+    assert len(table) == len(ERROR)
+    assert f"{chosen.individuals} individuals" in plan.recommendation
+    assert chosen.cost <= (aim.budget or np.inf)
+    assert getattr(chosen, "meets_target", True) == plan.succeeded
+    assert plan.recommendation.split(",")[0] in (tmp_path / "report.html").read_text(encoding="utf-8")
+
+
+def test_the_frontier_improves_with_cost_and_alternatives_are_nearly_as_cheap():
+    plan = planned(Aim("rmse", 0.12, None))
+    frontier, others = (plan.table.query(name) for name in ("frontier", "alternative"))
+    assert ERROR[frontier.index].iloc[::4].is_monotonic_decreasing
+    assert len(others) > 1
+    assert (ERROR[others.index] <= 0.12 * 1.02).all()  # they are predicted, and not confirmed
+    assert (others["cost"] <= 1.15 * plan.design["cost"]).all()
+    assert not plan.warnings or "range" in plan.warnings[0]
+
+
+def test_many_failed_fits_give_no_recommendation():
+    plan = planned(Aim("rmse", 0.12, None), failed=0.2)
+    assert (plan.verdict, plan.succeeded) == ("failing", False)
+    assert "failed, and are left out" in str(plan)
+
+
+@pytest.mark.parametrize(("coverage", "warned"), [(0.94, False), (0.8, True)])
+def test_narrow_intervals_that_miss_the_truth_are_pointed_out(coverage, warned):
+    assert ("too narrow to trust" in str(planned(Aim("interval_width", 0.12, None), coverage=coverage))) == warned
+
+
+def test_a_low_chance_comes_with_a_safer_design_and_a_vague_pilot_with_a_warning():
+    aim, pilot = Aim("rmse", 0.12, None), replace(STATED, draws={"cv": np.linspace(0.1, 0.9, 100)})
+    plan = planned(aim, pilot=pilot, outlook=Outlook(0.1, 0.14, 0.135, 0.55, 0.5, 0.6))
+    assert "meets the target is 55%" in str(plan)
+    assert "For about 80%" in str(plan)
+    assert "too small" not in str(plan)
+    assert "too small to plan from: the effort needed" in str(replace(plan, outlook=plan.outlook._replace(upper=0.25)))
+    assert "too small to plan from: cv could be" in str(planned(aim, pilot=replace(pilot, vague=["cv"])))
