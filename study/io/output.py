@@ -1,4 +1,4 @@
-"""Writers that never leave half a file, and the folders that results go to."""
+"""Writers that never leave half a file."""
 
 import os
 import re
@@ -48,16 +48,3 @@ def write_csv(frames: pd.DataFrame | Iterable[pd.DataFrame], path: str | os.Path
 def _inert(value: object) -> object:
     is_formula = isinstance(value, str) and value.startswith(_FORMULA_START) and not re.fullmatch(r"[+-][\d.]*", value)
     return f"'{value}" if is_formula else value
-
-
-def output_folder(path: str | os.PathLike[str], overwrite: bool = False) -> Path:
-    """Create a folder for results, refusing one that already holds files unless told to overwrite."""
-    folder = Path(path)
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        in_use = any(folder.iterdir())
-    except OSError as error:
-        raise InputError(f"Cannot use {folder} as the output folder: {error.strerror}.") from error
-    if in_use and not overwrite:
-        raise InputError(f"{folder} already holds files. Choose another folder, or pass --overwrite.")
-    return folder

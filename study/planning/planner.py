@@ -19,7 +19,8 @@ from ..design.config import compose_config
 from ..design.resolving import Design, prepare
 from ..errors import InputError
 from ..io.arguments import Range, checked
-from ..io.output import output_folder
+from ..io.folders import output_folder
+from ..io.wording import counted
 from ..runner.campaign import Campaign
 from ..runner.goals import Goals
 from ..store.reading import Store
@@ -28,7 +29,7 @@ from .chance import outlook
 from .problem import Choices, Problem
 from .result import Plan
 from .search import Reading, Search
-from .wording import counted, money
+from .wording import money
 
 _STORES = "simulations-"
 

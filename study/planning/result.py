@@ -10,8 +10,9 @@ import numpy as np
 import pandas as pd
 
 from ..definition import INTERVAL
+from ..io.folders import output_folder
 from ..io.numbers import significant
-from ..io.output import output_folder, write_csv
+from ..io.output import write_csv
 from .aims import MEASURES
 from .chance import LIKELY, Outlook
 from .problem import Problem

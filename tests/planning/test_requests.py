@@ -10,7 +10,6 @@ from study.counts.plan.request import count_choices
 from study.io.arguments import Range
 from study.movement.plan import request as movement
 from study.planning.ranges import numbers
-from study.planning.wording import duration
 
 STATED = "counts --rate 6 --cv 0.4 --repeatability 0.5 --cost-hour 10"
 PILOT = "counts pilot.csv --exposure minutes --exposure-unit 1min --cost-hour 10"
@@ -97,10 +96,3 @@ def test_a_design_costs_its_individuals_observations_and_hours():
 def test_the_usual_lengths_hold_about_1_to_60_events(rate):
     events = count_choices("response", 30, None, None, (1, 1, 1), rate, repeatable=False).efforts["hours"] * rate
     assert (events.min(), events.max()) == pytest.approx((1, 60), rel=0.4)
-
-
-@pytest.mark.parametrize(
-    ("hours", "words"), [(1, "1 hour"), (1.5, "90 minutes"), (24, "1 day"), (36, "36 hours"), (1 / 120, "30 seconds")]
-)
-def test_durations_read_naturally(hours, words):
-    assert duration(hours) == words

@@ -18,7 +18,7 @@ from ...engines.splitmix import fast_key
 from ...engines.unconstrained import Unconstrained
 from ...errors import InputError, StudyError, require_known
 from ...io.arguments import Range, checked, parameters_of
-from ...io.output import output_folder
+from ...io.folders import output_folder
 from ...io.tables import TableSource
 from ...mixed.effects import fit_roughly
 from ...mixed.families import FAMILIES

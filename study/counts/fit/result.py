@@ -11,7 +11,8 @@ import xarray as xr
 
 from ...definition import INTERVAL, Data, Estimate, Estimates
 from ...engines.diagnostics import REAL_DATA
-from ...io.output import output_folder, write_csv
+from ...io.folders import output_folder
+from ...io.output import write_csv
 from ...io.posterior import posterior_tree, save_posterior
 from ...mixed.priors import Priors
 from ..data.posing import CountData

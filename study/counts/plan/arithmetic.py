@@ -5,9 +5,9 @@ import pandas as pd
 
 from ...analysis.report.display import rounded
 from ...definition import INTERVAL
+from ...io.durations import in_words
 from ...io.numbers import significant
 from ...planning.pilot import Pilot
-from ...planning.wording import duration
 from ..scales import biological_share
 
 RULE_OF_THUMB = 20
@@ -21,10 +21,10 @@ def arithmetic(pilot: Pilot, hours: np.ndarray) -> tuple[str, pd.DataFrame]:
     columns = {"events": hours * rate, "biological_share": shares[0]}
     if {"rate", "cv"} & set(pilot.draws):
         columns |= {"lower": shares[1], "upper": shares[2]}
-    table = pd.DataFrame({"length": map(duration, hours), **columns})
+    table = pd.DataFrame({"length": map(in_words, hours), **columns})
     sentence = (
         f"At {significant(rate, 3)} events an hour and an expected CV of {cv:.2g}, {RULE_OF_THUMB} events take "
-        f"{duration(RULE_OF_THUMB / rate)}, and then {biological_share(RULE_OF_THUMB, cv):.0%} of the variance in "
+        f"{in_words(RULE_OF_THUMB / rate)}, and then {biological_share(RULE_OF_THUMB, cv):.0%} of the variance in "
         "counts is biological."
     )
     return sentence, rounded(table, {**dict.fromkeys(columns, 2), "events": 3})

@@ -11,9 +11,10 @@ import pandas as pd
 from ...analysis.report.display import display
 from ...errors import InputError
 from ...io.arguments import Positive, Probability, Range, checked
-from ...io.durations import Duration, seconds_in
+from ...io.durations import Duration, in_words, seconds_in
 from ...io.tables import TableSource
 from ...io.terminal import terminal
+from ...io.wording import counted
 from ...mixed.formula import Formula
 from ...planning.aims import Aim, option
 from ...planning.pilot import Pilot
@@ -22,7 +23,7 @@ from ...planning.problem import Choices, Problem
 from ...planning.ranges import Levels, checked_costs, crossed, ladder, levels_of, numbers
 from ...planning.result import Plan
 from ...planning.search import Pace
-from ...planning.wording import counted, duration, money
+from ...planning.wording import money
 from ..data.posing import pose
 from ..fit.request import fit_counts
 from ..studies.simulator import ExpectedCv
@@ -257,4 +258,4 @@ def _padded(counts: pd.Series, least: int, ratio: int) -> np.ndarray:
 
 def _in_words(individuals: float, repeats: float, hours: float) -> str:
     times = {1: "once", 2: "twice"}.get(int(repeats), f"{repeats:.0f} times")
-    return f"{counted(individuals, 'individual')}, each watched {times} for {duration(hours)}"
+    return f"{counted(individuals, 'individual')}, each watched {times} for {in_words(hours)}"

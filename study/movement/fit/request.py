@@ -16,7 +16,7 @@ from ...engines.diagnostics import REAL_DATA
 from ...errors import InputError, StudyError
 from ...io.arguments import Range, checked
 from ...io.durations import Duration, seconds_in
-from ...io.output import output_folder
+from ...io.folders import output_folder
 from ...io.tables import TableSource
 from ..gibbs.apart import Report, sampling
 from ..gibbs.engine import Fit, Gibbs, Headway

@@ -12,7 +12,8 @@ import xarray as xr
 from scipy.special import stdtr
 
 from ...engines.diagnostics import Thresholds
-from ...io.output import output_folder, write_csv
+from ...io.folders import output_folder
+from ...io.output import write_csv
 from ...io.posterior import posterior_tree, save_posterior
 from ..data.projection import Projection
 from ..gibbs.engine import Fit, equally_many_draws, summarise_path

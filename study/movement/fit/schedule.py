@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from ...errors import InputError
-from ...io.durations import _SECONDS, worded
+from ...io.durations import SECONDS, worded
 from ..reader import TrackData
 from ..tracks import Tracks
 
@@ -35,7 +35,7 @@ class Schedule:
 
 def usual_gap(step: int) -> int:
     """The longest gap to bridge, in seconds: a week, but at least 5 steps and at most 28."""
-    return min(28 * step, max(7 * _SECONDS["d"], 5 * step))
+    return min(28 * step, max(7 * SECONDS["d"], 5 * step))
 
 
 def schedule(data: TrackData, step: int, max_gap: int) -> Schedule:

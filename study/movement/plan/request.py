@@ -11,6 +11,7 @@ from ...errors import InputError, require_known
 from ...io.arguments import Positive, Range, checked, parameters_of
 from ...io.durations import Duration, seconds_in, worded
 from ...io.terminal import terminal
+from ...io.wording import counted
 from ...planning.aims import Aim
 from ...planning.pilot import Pilot
 from ...planning.planner import Settings, make_plan, require_affordable
@@ -18,7 +19,7 @@ from ...planning.problem import Choices, Problem
 from ...planning.ranges import Levels, checked_costs, crossed, ladder, numbers
 from ...planning.result import Plan
 from ...planning.search import Pace
-from ...planning.wording import counted, money
+from ...planning.wording import money
 from ..process import PARAMETERS
 from ..simulator import simulate
 from .pilot import USUAL_SHARES, Fitted, Tracking, pilot_from
