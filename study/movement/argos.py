@@ -21,3 +21,4 @@ ARGOS = {
     "A": ArgosClass(0.51, 0.51, 0.79, 1.06, 0.371),
     "B": ArgosClass(4.20, 3.04, 1.08, 1.33, 0.353),
 }
+USUAL_SHARES = tuple(each.share for each in ARGOS.values())

@@ -1,6 +1,7 @@
 """The switching state-space model of Jonsen (2016) in NumPyro, with the behavioural states summed out."""
 
 from dataclasses import dataclass
+from inspect import Signature, signature
 from typing import Any, Literal
 
 import jax
@@ -10,18 +11,17 @@ import numpyro
 import numpyro.distributions as dist
 from jax.scipy.special import expit, logit
 
-from ..io.arguments import Positive
 from .plane import Matrix, Vector
-from .process import N_BOUNDED, PARAMETERS, START, VARIATION_UNITS, Priors, parameters_at, process_at
+from .process import BOUNDED, PARAMETERS, START, VARIATION_UNITS, MovementPriors, parameters_at, process_at
 from .states import filter_states, smooth_states
-from .tracks import Tracks, interpolated
+from .tracks import Tracks, along_axes, interpolated
 
 Pooling = Literal["separate", "joint", "hierarchical"]
 
 
 @dataclass(frozen=True)
 class Switching:
-    """The model, under one way of pooling animals. Its data are the fields of `Tracks`; its keywords are priors.
+    """The model, under one way of pooling animals. It takes the fields of `Tracks` and of `MovementPriors`.
 
     Sites: the nine parameters (one for each animal unless `joint`); `state`, the mean state from 1 (transient) to 2
     (search); `locations`; `psi` for fixes with times; and under `hierarchical`, `population_*` and `variation_*`.
@@ -29,59 +29,38 @@ class Switching:
 
     pooling: Pooling
 
-    def __call__(
-        self,
-        animal: Any,
-        first: Any,
-        step_length: Any,
-        fixes: Any,
-        scale: Any = None,
-        df: Any = None,
-        time: Any = None,
-        angle: Any = None,
-        *,
-        gamma1_a: Positive = 2.0,
-        gamma1_b: Positive = 1.5,
-        ratio_a: Positive = 1.0,
-        ratio_b: Positive = 1.0,
-        theta1_shape: Positive = 20.0,
-        theta2_shape: Positive = 10.0,
-        alpha11_a: Positive = 1.0,
-        alpha11_b: Positive = 1.0,
-        alpha21_a: Positive = 1.0,
-        alpha21_b: Positive = 1.0,
-        rho_shape: Positive = 1.0,
-        log_sigma_sd: Positive = 1.5,
-        log_psi_sd: Positive = 1.5,
-        variation_scale: Positive = 1.0,
-    ) -> None:
-        priors = priors_of(locals())
-        tracks = Tracks.flattened(
-            animal=animal, first=first, step_length=step_length, fixes=fixes, scale=scale, df=df, time=time, angle=angle
-        )
+    @property
+    def __signature__(self) -> Signature:
+        """What `Model` reads: the entries of the data, and then the priors as keywords with defaults."""
+        return Signature([*signature(Tracks).parameters.values(), *signature(MovementPriors).parameters.values()])
+
+    def __call__(self, *arrays: Any, **named: Any) -> None:
+        given = Tracks(*arrays, **{name: value for name, value in named.items() if name in Tracks._fields})
+        priors = MovementPriors(**{name: value for name, value in named.items() if name not in Tracks._fields})
+        tracks, shape = Tracks.flattened(**given._asdict()), given.animal.shape
         coordinates = self._coordinates(tracks.step_length, priors)
         for name, value in parameters_at(coordinates).items():
             numpyro.deterministic(name, value if self.of_each_animal(name) else value[0])
         path = _observed_path(tracks, priors)
-        numpyro.deterministic("locations", path.reshape(*animal.shape, 2))
+        numpyro.deterministic("locations", path.reshape(*shape, 2))
         owner = 0 if self.pooling == "joint" else tracks.animal
-        numpyro.deterministic("state", _random_walk(path, tracks.first, coordinates, owner).reshape(animal.shape))
+        numpyro.deterministic("state", _random_walk(path, tracks.first, coordinates, owner).reshape(shape))
 
     def of_each_animal(self, site: str) -> bool:
         """Whether a parameter has a value for each animal."""
         return site == "psi" or (site in PARAMETERS and self.pooling != "joint")
 
-    def _coordinates(self, step_length: jax.Array, priors: Priors) -> jax.Array:
+    def _coordinates(self, step_length: jax.Array, priors: MovementPriors) -> jax.Array:
         """(coordinate, animal), or (coordinate, 1) if the animals share them."""
         centre = jnp.log(step_length) if self.pooling == "separate" else jnp.log(step_length).mean(keepdims=True)
-        a, b = np.array(priors.shapes).T[..., None]
+        a, b = priors.beta_shapes[..., None]
         beta, normal = dist.Beta(a, b).expand((len(a), len(centre))), dist.Normal(centre, priors.log_sigma_sd)
-        bounded = numpyro.sample("bounded", beta.to_event(), infer={"start": expit(START[:N_BOUNDED, None])})
+        bounded = numpyro.sample("bounded", beta.to_event(), infer={"start": expit(START[BOUNDED, None])})
         log_sigma = numpyro.sample("log_sigma", normal.expand((2, len(centre))).to_event(), infer={"start": centre})
         coordinates = jnp.concatenate([logit(bounded), log_sigma])
         if self.pooling != "hierarchical":
             return coordinates
-        variation = numpyro.sample("variation", dist.HalfNormal(priors.variation * VARIATION_UNITS).to_event())
+        variation = numpyro.sample("variation", dist.HalfNormal(priors.variation_scale * VARIATION_UNITS).to_event())
         for index, (name, value) in enumerate(parameters_at(coordinates[:, 0]).items()):
             numpyro.deterministic(f"population_{name}", value)
             numpyro.deterministic(f"variation_{name}", variation[index])
@@ -89,18 +68,7 @@ class Switching:
         return coordinates + variation[:, None] * deviates
 
 
-def priors_of(keywords: dict[str, Any]) -> Priors:
-    """Gather the model's keywords."""
-    shapes = (
-        *((keywords[f"{name}_a"], keywords[f"{name}_b"]) for name in ("gamma1", "ratio")),
-        *((keywords[f"{name}_shape"],) * 2 for name in ("theta1", "theta2")),
-        *((keywords[f"{name}_a"], keywords[f"{name}_b"]) for name in ("alpha11", "alpha21")),
-        (keywords["rho_shape"],) * 2,
-    )
-    return Priors(shapes, keywords["log_sigma_sd"], keywords["log_psi_sd"], keywords["variation_scale"])
-
-
-def _observed_path(tracks: Tracks, priors: Priors) -> jax.Array:
+def _observed_path(tracks: Tracks, priors: MovementPriors) -> jax.Array:
     """The locations, and the likelihood of their fixes (equations 6 to 9)."""
     if tracks.scale is None:
         return tracks.fixes
@@ -115,8 +83,7 @@ def _observed_path(tracks: Tracks, priors: Priors) -> jax.Array:
         errors = tracks.fixes - interpolated(path, tracks.time)
         scale = psi[tracks.animal[tracks.interpolation()[0]], None] * tracks.scale
     if tracks.angle is not None:
-        along_axes = Matrix.rotation(jnp.cos(tracks.angle), jnp.sin(tracks.angle)).T @ Vector(*errors.T)
-        errors = jnp.stack([along_axes.x, along_axes.y], axis=1)
+        errors = along_axes(errors, tracks.angle)
     heavy = False if tracks.df is None else jnp.isfinite(tracks.df)
     if tracks.df is not None:
         numpyro.sample("t_errors", dist.StudentT(jnp.where(heavy, tracks.df, 1), 0, scale).mask(heavy), obs=errors)

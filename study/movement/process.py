@@ -4,29 +4,51 @@ The nine parameters have unbounded coordinates, stacked on a leading axis: the l
 α₁₁, α₂₁ and (ρ + 1)/2, then log σx and log σy. Animals vary normally in these coordinates.
 """
 
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from ..io.arguments import Positive
 from .plane import Matrix, Vector
 
 PARAMETERS = ("gamma1", "gamma2", "theta1", "theta2", "alpha11", "alpha21", "rho", "sigma_x", "sigma_y")
-N_BOUNDED = 7
+BOUNDED, LOG_SIGMA = slice(0, 7), slice(7, 9)
+"""The coordinates that are logits, and the others."""
 VARIATION_UNITS = np.array([1, 1, 0.1, 0.25, 1, 1, 0.5, 0.5, 0.5])
 """The SD among animals of each coordinate when `variation` is 1."""
 START = np.array([1.0, -1, 0, 0, 1.5, -1.5, 0, -0.5, -0.5])
 """Plausible coordinates, with σ in units of the typical step."""
 
 
-class Priors(NamedTuple):
-    """Beta shapes of the bounded parameters, in order, and the scales of the others' priors."""
+@dataclass(frozen=True, kw_only=True)
+class MovementPriors:
+    """The shapes of the bounded parameters' beta priors, and the scales of the others' priors."""
 
-    shapes: tuple[tuple[float, float], ...]
-    log_sigma_sd: float
-    log_psi_sd: float
-    variation: float
+    gamma1_a: Positive = 2.0
+    gamma1_b: Positive = 1.5
+    ratio_a: Positive = 1.0
+    ratio_b: Positive = 1.0
+    theta1_shape: Positive = 20.0
+    theta2_shape: Positive = 10.0
+    alpha11_a: Positive = 1.0
+    alpha11_b: Positive = 1.0
+    alpha21_a: Positive = 1.0
+    alpha21_b: Positive = 1.0
+    rho_shape: Positive = 1.0
+    log_sigma_sd: Positive = 1.5
+    log_psi_sd: Positive = 1.5
+    variation_scale: Positive = 1.0
+
+    @property
+    def beta_shapes(self) -> np.ndarray:
+        """(2, bounded coordinate)"""
+        symmetric = self.theta1_shape, self.theta2_shape
+        a = self.gamma1_a, self.ratio_a, *symmetric, self.alpha11_a, self.alpha21_a, self.rho_shape
+        b = self.gamma1_b, self.ratio_b, *symmetric, self.alpha11_b, self.alpha21_b, self.rho_shape
+        return np.array([a, b])
 
 
 class Process(NamedTuple):
@@ -59,9 +81,9 @@ class Process(NamedTuple):
 def parameters_at(coordinates: Any) -> dict[str, Any]:
     """The named parameters. NumPy in gives NumPy out."""
     exp = coordinates.__array_namespace__().exp
-    gamma1, ratio, turn1, turn2, alpha11, alpha21, rho = 1 / (1 + exp(-coordinates[:N_BOUNDED]))
+    gamma1, ratio, turn1, turn2, alpha11, alpha21, rho = 1 / (1 + exp(-coordinates[BOUNDED]))
     angles = 2 * np.pi * (turn1 - 0.5), 2 * np.pi * turn2
-    values = gamma1, gamma1 * ratio, *angles, alpha11, alpha21, 2 * rho - 1, *exp(coordinates[N_BOUNDED:])
+    values = gamma1, gamma1 * ratio, *angles, alpha11, alpha21, 2 * rho - 1, *exp(coordinates[LOG_SIGMA])
     return dict(zip(PARAMETERS, values, strict=True))
 
 

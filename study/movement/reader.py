@@ -12,16 +12,18 @@ import pandas as pd
 from ..errors import InputError, require_known
 from ..io.numbers import MISSING, numbers
 from ..io.tables import TableSource, read_table
-from .data.accuracy import Error, read_errors, stated_error
+from .data.accuracy import FixError, read_errors, stated_error
 from .data.dates import ORDERS, read_dates
 from .data.formats import find_columns, known_names
-from .data.projection import Projection
+from .data.projection import Projection, nearest_turn
 
 _LISTED = ["file", "row", "id", "date", "lon", "lat"]
 _FIX_COLUMNS = ["id", "date", "lon", "lat", "lc", "error", "x", "y", "scale_1", "scale_2", "df_1", "df_2", "angle"]
 _SAME_PLACE = 0.00006
 """Degrees. One tag's fixes come with four decimals from one portal and five from another."""
-_NO_ERROR = "no location class, ellipse or SD"
+_MOST_STRETCH = 0.1  # of the projection, before a note says so
+_FAR_SIDE_SCALE = 10  # the projected length of a km
+_MOST_SHARED_DATES = 0.3  # the share of fixes on another's day, in a file without times
 
 
 @dataclass(frozen=True)
@@ -75,8 +77,7 @@ def read_tracks(
         unusable.append(rejected)
     fixes, left_out = _joined(usable), _joined(unusable)
     if fixes.empty:
-        counts = "; ".join(f"{reason} ({count:,})" for reason, count in left_out["reason"].value_counts().items())
-        raise InputError(f"No row holds a usable fix: {counts}.")
+        raise InputError(f"No row holds a usable fix: {reasons_counted(left_out)}.")
 
     fixes = fixes.iloc[np.lexsort((fixes["lon"] % 360, fixes["lat"], fixes["date"], _ranks(fixes["id"])))]
     repeated = _repeats(fixes)
@@ -91,13 +92,20 @@ def read_tracks(
         scale_2=fixes["scale_2"] * plane["scale"],
         angle=plane["north"] - np.radians(fixes["bearing"]),
     )
-    notes = [f"The tracks are too wide for any flat map. Projection: {projection}."] * (projection.stretch > 0.1)
+    notes = []
+    if projection.stretch > _MOST_STRETCH:
+        notes.append(f"The tracks are too wide for any flat map. Projection: {projection}.")
     data = TrackData(fixes[[*_FIX_COLUMNS, "file", "row"]], left_out, projection, notes)
-    return data.without(~(plane["scale"] < 10), "on the far side of the globe from the animal's other fixes")
+    far_side = ~(plane["scale"] < _FAR_SIDE_SCALE)
+    return data.without(far_side, "on the far side of the globe from the animal's other fixes")
+
+
+def reasons_counted(left_out: pd.DataFrame) -> str:
+    return "; ".join(f"{reason} ({count:,})" for reason, count in left_out["reason"].value_counts().items())
 
 
 def _read_rows(
-    table: pd.DataFrame, name: str, named: Mapping[str, str], date_order: str | None, default: Error
+    table: pd.DataFrame, name: str, named: Mapping[str, str], date_order: str | None, default: FixError
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """One table's usable fixes, and the listing of its other rows."""
     columns = find_columns(table, named)
@@ -113,23 +121,28 @@ def _read_rows(
         _require_mostly_readable(text[role][~blank[role]], values[~blank[role]], columns[role], role, kind)
     _require_degrees(lon, lat, columns)
     errors = read_errors(table, columns, lat, default)
-    faults = {
-        "marked as not visible": _is_one_of(text["visible"], {"false", "f", "0", "no"}) if "visible" in text else False,
-        "no position": blank["lon"] | blank["lat"],
-        "position is not a number": lon.isna() | lat.isna(),
-        "position is not on the globe": (lat.abs() > 90) | (lon.abs() > 360),
-        "position is 0, 0, which tags write for a failed fix": (lon == 0) & (lat == 0),
-        "no animal id": text["id"].isin(["", "NA"]),
-        "no date": blank["date"],
-        "date or time cannot be read": dates.isna(),
-        _NO_ERROR: (errors["error"] == "") & errors["lc"].isin(["", "GL"]),
-        "unknown location class": errors["error"] == "",
-    }
-    fault = np.select(np.broadcast_arrays(*faults.values()), range(len(faults)), -1)
-    _require_errors(errors[(fault < 0) | (fault >= list(faults).index(_NO_ERROR))])
-    fixes = errors.assign(id=text["id"], date=dates, lon=lon, lat=lat, file=name, row=table.index)[fault < 0]
+    usable, reasons = np.ones(len(table), bool), np.empty(len(table), object)
+
+    def reject(faulty: pd.Series, reason: str) -> None:
+        """A row keeps the first reason that it is given."""
+        rows = usable & faulty.to_numpy(bool)
+        usable[rows], reasons[rows] = False, reason
+
+    if "visible" in text:
+        reject(_is_one_of(text["visible"], {"false", "f", "0", "no"}), "marked as not visible")
+    reject(blank["lon"] | blank["lat"], "no position")
+    reject(lon.isna() | lat.isna(), "position is not a number")
+    reject((lat.abs() > 90) | (lon.abs() > 360), "position is not on the globe")
+    reject((lon == 0) & (lat == 0), "position is 0, 0, which tags write for a failed fix")
+    reject(text["id"].isin(["", "NA"]), "no animal id")
+    reject(blank["date"], "no date")
+    reject(dates.isna(), "date or time cannot be read")
+    _require_errors(errors[usable])
+    reject((errors["error"] == "") & errors["lc"].isin(["", "GL"]), "no location class, ellipse or SD")
+    reject(errors["error"] == "", "unknown location class")
+    fixes = errors.assign(id=text["id"], date=dates, lon=lon, lat=lat, file=name, row=table.index)[usable]
     _require_times(fixes, columns["date"])
-    return fixes, _listed(text[fault >= 0], np.array(list(faults), object)[fault[fault >= 0]])
+    return fixes, _listed(text[~usable], reasons[~usable])
 
 
 def _is_one_of(column: pd.Series, words: Iterable[str]) -> pd.Series:
@@ -189,7 +202,7 @@ def _require_errors(errors: pd.DataFrame) -> None:
 def _require_times(fixes: pd.DataFrame, column: str) -> None:
     if (fixes["date"] == fixes["date"].dt.normalize()).all():
         distinct = fixes.drop_duplicates(["id", "date", "lon", "lat"])
-        if distinct.duplicated(["id", "date"]).mean() > 0.3:
+        if distinct.duplicated(["id", "date"]).mean() > _MOST_SHARED_DATES:
             raise InputError(
                 f"'{column}' has no time of day, but several fixes a day. Name it with --column time=NAME."
             )
@@ -202,9 +215,7 @@ def _repeats(fixes: pd.DataFrame) -> np.ndarray:
     original = np.arange(len(fixes))
     for lag in (3, 2, 1):  # another fix of the same second may sort between two copies
         same = (animal[lag:] == animal[:-lag]) & (second[lag:] == second[:-lag])
-        same &= (abs(lat[lag:] - lat[:-lag]) < _SAME_PLACE) & (
-            abs((lon[lag:] - lon[:-lag] + 180) % 360 - 180) < _SAME_PLACE
-        )
+        same &= np.maximum(abs(lat[lag:] - lat[:-lag]), abs(nearest_turn(lon[lag:] - lon[:-lag]))) < _SAME_PLACE
         original[lag:][same] = np.flatnonzero(same)
     while (original != original[original]).any():
         original = original[original]

@@ -1,6 +1,7 @@
 """Simulate tracks from the switching random walk, and fixes of them (Jonsen 2016, Table 1)."""
 
 import math
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
 import jax
@@ -12,7 +13,7 @@ from ..definition import Data
 from ..engines.splitmix import fast_key
 from ..errors import InputError
 from ..io.arguments import Positive, Range
-from .argos import ARGOS
+from .argos import ARGOS, USUAL_SHARES
 from .model import Switching
 from .plane import Matrix, Vector
 from .process import PARAMETERS, VARIATION_UNITS, Process, coordinates_of, parameters_at, process_at
@@ -53,10 +54,13 @@ def simulate(
     animal, index = np.indices((n_tracks, n_locations))
     data = {"animal": jnp.asarray(animal), "first": jnp.asarray(index == 0)}
     if fix_times == "irregular" or fixes_per_step > 1:
-        time = _fix_times(time_key, n_tracks, n_locations, fixes_per_step, fix_times == "regular")
-        data["time"] = time + n_locations * animal[:, :1]
-    if error != "none":
-        data |= _error_model(class_key, (*data.get("time", animal).shape, 2), error, gps_sd)
+        n_fixes = (n_locations - 1) * fixes_per_step + 1
+        data["time"] = times_of_fixes(time_key, n_tracks, n_locations, n_fixes, regular=fix_times == "regular")
+    shape = data.get("time", animal).shape
+    if error == "gps":
+        data["scale"] = jnp.full((*shape, 2), gps_sd)
+    elif error == "argos":
+        data |= argos_errors(class_key, shape)
     data["fixes"] = observe(error_key, path, data)
     apart = jnp.linalg.norm(data["fixes"][:, fixes_per_step:] - data["fixes"][:, :-fixes_per_step], axis=-1)
     data["step_length"] = jnp.exp(jnp.log(apart).mean(1))
@@ -113,22 +117,22 @@ def simulate_paths(key: jax.Array, process: Process, n_locations: int) -> tuple[
     return locations, 2 - jnp.pad(transient.T, ((0, 0), (1, 0)), mode="edge").astype(int)
 
 
-def _fix_times(key: jax.Array, n_tracks: int, n_locations: int, per_step: int, regular: bool) -> jax.Array:
-    """Times from the first location to the last: evenly spaced, or with exponential waits between them."""
-    shape = n_tracks, (n_locations - 1) * per_step
+def times_of_fixes(key: jax.Array, n_tracks: int, n_locations: int, n_fixes: int, *, regular: bool) -> jax.Array:
+    """(track, fix) from each track's first location to its last: evenly spaced, or with exponential waits."""
+    shape = n_tracks, n_fixes - 1
     elapsed = jnp.cumsum(jnp.ones(shape) if regular else jax.random.exponential(key, shape), axis=1)
     last = n_locations - 1
     inner = jnp.minimum(elapsed[:, :-1] * last / elapsed[:, -1:], last)
-    return jnp.pad(inner, ((0, 0), (1, 1)), constant_values=((0, 0), (0, last)))
+    within_track = jnp.pad(inner, ((0, 0), (1, 1)), constant_values=((0, 0), (0, last)))
+    return within_track + n_locations * np.arange(n_tracks)[:, None]
 
 
-def _error_model(key: jax.Array, shape: tuple[int, ...], error: str, gps_sd: float) -> dict[str, Any]:
-    if error == "gps":
-        return {"scale": jnp.full(shape, gps_sd)}
-    table = np.array(list(ARGOS.values()))
-    shares = table[:, 4].cumsum() / table[:, 4].sum()
-    rows = jnp.asarray(table)[(jax.random.uniform(key, (*shape[:-1], 1)) > shares[:-1]).sum(-1)]
-    return {"scale": rows[..., :2], "df": rows[..., 2:4]}
+def argos_errors(key: jax.Array, shape: tuple[int, ...], shares: Sequence[float] = USUAL_SHARES) -> Data:
+    """The `scale` and `df` of fixes whose classes are drawn with these shares."""
+    classes = (jax.random.uniform(key, (*shape, 1)) > np.cumsum(shares)[:-1] / np.sum(shares)).sum(-1)
+    scales = jnp.array([(each.scale_x, each.scale_y) for each in ARGOS.values()])
+    dfs = jnp.array([(each.df_x, each.df_y) for each in ARGOS.values()])
+    return {"scale": scales[classes], "df": dfs[classes]}
 
 
 def observe(key: jax.Array, path: jax.Array, data: Data, psi: Any = 1.0) -> jax.Array:

@@ -4,8 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-_WINDOW = 5
-_WILD = 4
+from .plane import Matrix, Vector
+
+_WINDOW = 5  # fixes in a running median
+_WILD = 4  # times the usual distance from that median
 
 
 def _interpolation(time: Any) -> tuple[Any, Any]:
@@ -18,6 +20,13 @@ def interpolated(path: Any, time: Any) -> Any:
     """Where a path, (location, 2), is at the given times."""
     later, share = _interpolation(time)
     return (1 - share[..., None]) * path[later - 1] + share[..., None] * path[later]
+
+
+def along_axes(errors: Any, angle: Any) -> Any:
+    """Errors in x and y, (fix, 2), along and across each fix's own first axis. NumPy in gives NumPy out."""
+    arrays = errors.__array_namespace__()
+    turned = Matrix.rotation(arrays.cos(angle), arrays.sin(angle)).T @ Vector(*errors.T)
+    return arrays.stack([turned.x, turned.y], axis=1)
 
 
 class Tracks(NamedTuple):

@@ -82,10 +82,17 @@ def test_gibbs_agrees_with_nuts_on_the_fullest_model(script):
 
 @pytest.mark.parametrize("pooling", list(METHODS))
 def test_nuts_can_be_chosen_and_reports_the_same_quantities(pooling):
-    data, _ = jax.eval_shape(partial(STUDY.simulate, n_tracks=2, n_locations=6), KEYS[0])
-    nuts = METHODS[pooling].configure(priors={}, sampler={"engine": "nuts"})
-    assert nuts.settings()["sampler"]["engine"] == "nuts"
-    assert nuts.outline(data)["gamma1"] == (() if pooling == "joint" else (2,))
+    data, _ = jax.jit(partial(STUDY.simulate, n_tracks=2, n_locations=12, error="none"))(KEYS[0])
+    group = {name: np.asarray(values)[None] for name, values in data.items()}
+    samplers = {"samples": 50, "max_sweeps": 50}, {"engine": "nuts", "warmup": 50, "samples": 50, "attempts": 1}
+    methods = [METHODS[pooling].configure(priors={}, sampler=sampler) for sampler in samplers]
+    assert [method.settings()["sampler"]["engine"] for method in methods] == ["gibbs", "nuts"]
+    gibbs, nuts = (method.fit(KEYS, group) for method in methods)
+    assert gibbs.keys() == nuts.keys()
+    for name, shape in methods[1].outline(data).items():
+        assert gibbs[name].estimate.shape == nuts[name].estimate.shape == (1, *shape), name
+        assert np.isfinite(nuts[name].estimate).all(), name
+    assert nuts["gamma1"].estimate.shape == ((1,) if pooling == "joint" else (1, 2))
 
 
 def test_separate_fits_of_irregular_argos_fixes_are_calibrated(script):

@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 from pyproj import Geod
 
+from study.movement.data.projection import nearest_turn
 from study.movement.reader import read_tracks
 
 EARTH = Geod(ellps="WGS84")
@@ -73,5 +74,5 @@ def test_animals_an_ocean_apart_each_get_their_own_plane():
 def test_intervals_can_be_taken_across_the_dateline():
     data = read_tracks(track(*PATHS["dateline"]))
     x, y = (data.fixes[name].to_numpy()[:, None] + [-20, 20] for name in ("x", "y"))
-    lon, _ = data.projection.to_lonlat(x, y, "a", wrap=False)
-    assert max(abs(np.diff(lon, axis=axis)).max() for axis in (0, 1)) < 1
+    lon, _ = data.projection.to_lonlat(x, y, "a")
+    assert max(abs(nearest_turn(np.diff(lon, axis=axis))).max() for axis in (0, 1)) < 1

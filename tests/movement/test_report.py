@@ -3,11 +3,12 @@ import pandas as pd
 import pytest
 import xarray as xr
 
-from study.movement.fit.result import Switches, TrackFit
+from study.engines.diagnostics import REAL_DATA
 from study.movement.reader import read_tracks
 from study.movement.report.checks import residual_levels
 from study.movement.report.maps import against_time, maps
 from study.movement.report.page import write_tracks_report
+from study.movement.tables import Switches, TrackTables
 
 IDS = ["<script>", "$x$"]
 
@@ -31,9 +32,9 @@ def fit():
         "rho": (("chain", "draw"), random.random((2, 9))),
         "psi": (("chain", "draw", "id"), random.random((2, 9, 2))),
     }
-    return TrackFit(
+    return TrackTables(
         **{"pooling": "joint", "step": pd.Timedelta("6h"), "converged": False, "chains": 2, "sweeps": 9, "notes": []},
-        **{"thresholds": (1.01, 400), "projection": data.projection, "left_out": data.left_out},
+        **{"thresholds": REAL_DATA, "projection": data.projection, "left_out": data.left_out},
         **{"states": states, "parameters": parameters, "fixes": fixes},
         animals=pd.DataFrame({"id": IDS, "status": "ok", "reason": "", "start": pd.NaT}),
         switching=[Switches(unit, "separate" if unit else "joint", along, along, True) for unit in ("", *IDS)],

@@ -15,9 +15,12 @@ KM_PER_DEGREE = 111.195
 EAST = 90.0
 # Real ellipses, GPS fixes and stated SDs all have outliers, which a normal error would bend the path to.
 _ELLIPSE_DF, _OTHER_DF = 3.0, 5.0
+# Typical values beyond these are in the wrong unit.
+_LEAST_SEMI_MAJOR_METRES, _MOST_SD_DEGREES = 20, 15
+_ELLIPSES_TO_TELL = 10
 
 
-class Error(NamedTuple):
+class FixError(NamedTuple):
     """Student t errors along two axes. Scales are in km; the bearing of axis 1 is in degrees clockwise from north."""
 
     error: str
@@ -28,17 +31,17 @@ class Error(NamedTuple):
     bearing: float = EAST
 
 
-def _round(kind: str, km: float) -> Error:
-    return Error(kind, km, km, _OTHER_DF, _OTHER_DF)
+def _round(kind: str, km: float) -> FixError:
+    return FixError(kind, km, km, _OTHER_DF, _OTHER_DF)
 
 
-_BY_CLASS = {name: Error("class", *row[:4]) for name, row in ARGOS.items()}
+_BY_CLASS = {name: FixError("class", row.scale_x, row.scale_y, row.df_x, row.df_y) for name, row in ARGOS.items()}
 _BY_CLASS |= {"Z": _BY_CLASS["B"], "G": _round("gps", 0.05), "F": _round("gps", 0.01)}
-_UNKNOWN = Error("", *[np.nan] * 4)
+_UNKNOWN = FixError("", np.nan, np.nan, np.nan, np.nan)
 _OTHER_SPELLINGS = {"-1": "A", "-2": "B", "-3": "Z", "-9": "Z", "GPS": "G", "FASTGPS": "G", "FASTLOC": "G"}
 
 
-def stated_error(text: str | None) -> Error:
+def stated_error(text: str | None) -> FixError:
     """The error that the user gives to fixes that state none."""
     if text is None:
         return _UNKNOWN
@@ -50,8 +53,8 @@ def stated_error(text: str | None) -> Error:
     return _round("sd", float(length[1]) / (1 if length[2] else 1000))
 
 
-def read_errors(table: pd.DataFrame, columns: Mapping[str, str], lat: pd.Series, default: Error) -> pd.DataFrame:
-    """`lc` and the fields of `Error` for each row. `error` is "" where nothing says what it is."""
+def read_errors(table: pd.DataFrame, columns: Mapping[str, str], lat: pd.Series, default: FixError) -> pd.DataFrame:
+    """`lc` and the fields of `FixError` for each row. `error` is "" where nothing says what it is."""
 
     def words(role: str) -> pd.Series:
         return (table[columns[role]] if role in columns else pd.Series("", table.index)).astype("category")
@@ -71,13 +74,13 @@ def read_errors(table: pd.DataFrame, columns: Mapping[str, str], lat: pd.Series,
     errors = errors.set_axis(table.index)
 
     def replace(kind: str, first: pd.Series, second: pd.Series, df: float, bearing: pd.Series | float = EAST) -> None:
-        given = pd.DataFrame(dict(zip(Error._fields, (kind, first, second, df, df, bearing), strict=True))).dropna()
+        given = pd.DataFrame(dict(zip(FixError._fields, (kind, first, second, df, df, bearing), strict=True))).dropna()
         errors.loc[given.index] = given
 
     major, lon_sd, lat_sd = lengths("smaj").where(errors["error"] != "gps"), lengths("lon_sd"), lengths("lat_sd")
-    if major.median() < 20 and major.count() >= 10:
+    if major.median() < _LEAST_SEMI_MAJOR_METRES and major.count() >= _ELLIPSES_TO_TELL:
         raise InputError(f"{columns['smaj']} is typically {major.median():g}, too small for metres. Give it in metres.")
-    if lat_sd.median() > 15:
+    if lat_sd.median() > _MOST_SD_DEGREES:
         raise InputError(
             f"{columns['lat_sd']} is typically {lat_sd.median():g}, too large for degrees. Give it in degrees, or "
             "rename it sd_m if it is in metres."

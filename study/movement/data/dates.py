@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ...errors import InputError
+from ...io.durations import SECONDS
 
 # Where the year, the month and the day stand.
 ORDERS = {"day-first": (2, 1, 0), "month-first": (2, 0, 1), "year-first": (0, 1, 2)}
@@ -21,7 +22,7 @@ _THREE_NUMBERS = re.compile(r"(\d{1,4})[-/. ]+(\d{1,2})[-/. ]+(\d{1,4})\.?")
 _NUMBER = re.compile(r"\d+(?:[.,]\d+)?")
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _IDLE_WORDS = {"mon", "tue", "wed", "thu", "fri", "sat", "sun", "st", "nd", "rd", "th", "of", "at", "utc", "gmt"}
-_DAY = 86_400
+_DAY = SECONDS["d"]
 _EPOCH = date(1970, 1, 1)
 _SPREADSHEET_EPOCH = (date(1899, 12, 30) - _EPOCH).days
 _YEARS = range(1950, 2200)
@@ -62,11 +63,12 @@ def _seconds(clock: re.Match[str]) -> float:
     hours, minutes, seconds, half, sign, zone_hours, zone_minutes = clock.groups("")
     hour, second = int(hours), float(seconds.replace(",", ".") or 0)
     if half and hour <= 12:
-        hour = hour % 12 + 12 * (half.lower() == "p")
+        hour = hour % 12 + (12 if half.lower() == "p" else 0)
     total = hour * 3600 + int(minutes) * 60 + second
     if total > _DAY or int(minutes) > 59 or second >= 61:
         return np.nan
-    return total - int(f"{sign}1") * (int(zone_hours or 0) * 3600 + int(zone_minutes or 0) * 60)
+    zone = int(zone_hours or 0) * 3600 + int(zone_minutes or 0) * 60
+    return total + zone if sign == "-" else total - zone
 
 
 def _time_of_day(text: str) -> float:

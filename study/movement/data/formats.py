@@ -6,7 +6,7 @@ from difflib import get_close_matches
 import pandas as pd
 
 from ...errors import InputError, require_known
-from ...io.columns import folded
+from ...io.columns import folded, matching_columns
 
 # In order of preference. Letter case and punctuation do not count.
 ALIASES = {
@@ -30,6 +30,7 @@ ALIASES = {
 }
 _REQUIRED = {"id": "the animal", "date": "the date and time", "lon": "longitude", "lat": "latitude"}
 _TOGETHER = (("smaj", "smin", "eor"), ("lon_sd", "lat_sd"))
+_MOST_LISTED = 30
 BY_FILE = "file"
 """Stands in for the id column where each file holds one animal."""
 
@@ -42,13 +43,13 @@ def known_names(named: Mapping[str, str]) -> list[str]:
 
 def find_columns(table: pd.DataFrame, named: Mapping[str, str]) -> dict[str, str]:
     """The table's column for each role that it has. A column named by hand comes before the usual names."""
-    by_folded = {folded(column): column for column in reversed(table.columns)}
     found = {}
     for role, name in named.items():
-        if name in table.columns or folded(name) in by_folded:
-            found[role] = name if name in table.columns else by_folded[folded(name)]
+        if matches := matching_columns(table.columns, name):
+            found[role] = matches[0]
         elif (role, name) != ("id", BY_FILE):
             require_known(name, table.columns, "column")
+    by_folded = {folded(column): column for column in reversed(table.columns)}
     for role, aliases in ALIASES.items():
         present = [by_folded[name] for name in map(folded, aliases) if name in by_folded]
         free = [column for column in present if column not in found.values()]
@@ -64,8 +65,10 @@ def find_columns(table: pd.DataFrame, named: Mapping[str, str]) -> dict[str, str
 def _require_complete(roles: set[str], columns: list[str]) -> None:
     if missing := [role for role in _REQUIRED if role not in roles]:
         remedy = " ".join(f"--column {role}={_nearest(role, columns)}" for role in missing)
-        alone = f" If each file is one animal, use --column id={BY_FILE}." * ("id" in missing)
-        listing = ", ".join(column[:40] for column in columns[:30]) + ", ..." * (len(columns) > 30)
+        alone = f" If each file is one animal, use --column id={BY_FILE}." if "id" in missing else ""
+        listing = ", ".join(column[:40] for column in columns[:_MOST_LISTED])
+        if len(columns) > _MOST_LISTED:
+            listing += ", ..."
         raise InputError(
             f"no column was recognised for {' or '.join(_REQUIRED[role] for role in missing)}. "
             f"Name it by hand: {remedy}.{alone} The columns are: {listing}."
@@ -80,8 +83,8 @@ def _require_complete(roles: set[str], columns: list[str]) -> None:
 
 def _nearest(role: str, columns: list[str]) -> str:
     """A likely column to put in the remedy."""
+    by_folded = {folded(column): column for column in columns}
     for alias in ALIASES[role]:
-        by_folded = {folded(column): column for column in columns}
         if close := get_close_matches(folded(alias), by_folded, n=1, cutoff=0.8):
             return repr(by_folded[close[0]])
     return "NAME"

@@ -14,8 +14,14 @@ from pyproj import Geod, Proj
 
 _TOLERATED_STRETCH = np.log(1.05)
 _FIXES_SAMPLED = 200
+_INLYING = 0.03, 0.97  # the fixes beyond these quantiles have no say in the choice of a plane
 _EARTH = Geod(ellps="WGS84")
 _MEAN_RADIUS = 6_371_008.8
+
+
+def nearest_turn(degrees: Any) -> Any:
+    """A difference of longitudes, taken the short way round."""
+    return (degrees + 180) % 360 - 180
 
 
 @dataclass(frozen=True)
@@ -76,19 +82,13 @@ class Projection:
             values[:, own] = *plane(lon, lat), *plane.local_frame(lon, lat)
         return pd.DataFrame(values.T, fixes.index, ["x", "y", "scale", "north"])
 
-    def to_lonlat(self, x: Any, y: Any, animal: Any, *, wrap: bool = True) -> tuple[np.ndarray, np.ndarray]:
-        """`animal` is one id, or one for each entry of the first axis.
-
-        Longitudes are as in the animal's file. Without `wrap` they never jump by 360°, along any axis.
-        """
+    def to_lonlat(self, x: Any, y: Any, animal: Any) -> tuple[np.ndarray, np.ndarray]:
+        """`animal` is one id, or one for each entry of the first axis. Longitudes are as in the animal's file."""
         x, y = np.atleast_1d(x, y)
         lon, lat = np.empty((2, *x.shape))
         for plane, own in self._by_plane(animal, len(x)):
             lon[own], lat[own] = plane.to_lonlat(x[own], y[own])
-        if wrap:
-            return self.wrapped(lon, animal), lat
-        leading = np.unwrap(lon.reshape(len(x), -1)[:, 0], period=360).reshape(-1, *[1] * (lon.ndim - 1))
-        return leading + (lon - leading + 180) % 360 - 180, lat
+        return self.wrapped(lon, animal), lat
 
     def wrapped(self, lon: Any, animal: Any) -> np.ndarray:
         """Longitudes from -180 to 180, or 0 to 360, as in the animal's file."""
@@ -114,13 +114,13 @@ def _best_plane(tracks: list[np.ndarray]) -> tuple[Plane, float]:
     """The plane with the least log stretch, and that stretch. Tracks are (fix, 2) longitudes and latitudes."""
     lon, lat = np.concatenate(tracks).T
     ends = np.cumsum([len(track) for track in tracks])[:-1]
-    vectors = np.column_stack([np.cos(np.radians(lat)) * f(np.radians(lon)) for f in (np.cos, np.sin)])
-    vectors = np.column_stack([vectors, np.sin(np.radians(lat))])
+    east, north = np.radians(lon), np.radians(lat)
+    vectors = np.column_stack([np.cos(north) * np.cos(east), np.cos(north) * np.sin(east), np.sin(north)])
     vectors = np.concatenate([_without_outliers(own) for own in np.split(vectors, ends)])
     rated = []
     for name, definition in _candidates(vectors):
         scale = np.nan_to_num(Plane(name, definition).local_frame(lon, lat)[0], nan=1e9, posinf=1e9)
-        limits = np.log([np.quantile(own, [0.03, 0.97], method="nearest") for own in np.split(scale, ends)])
+        limits = np.log([np.quantile(own, _INLYING, method="nearest") for own in np.split(scale, ends)])
         centred = Plane(name, f"{definition} +k_0={np.exp(-(limits.min() + limits.max()) / 2):.6g}")
         rated.append((centred, float(np.ptp(limits)) / 2))
         if rated[0][1] <= _TOLERATED_STRETCH:
@@ -130,13 +130,13 @@ def _best_plane(tracks: list[np.ndarray]) -> tuple[Plane, float]:
 
 def _without_outliers(vectors: np.ndarray) -> np.ndarray:
     closeness = vectors @ vectors.mean(axis=0)
-    return vectors[closeness >= np.quantile(closeness, 0.03, method="nearest")]
+    return vectors[closeness >= np.quantile(closeness, min(_INLYING), method="nearest")]
 
 
 def _candidates(vectors: np.ndarray) -> Iterator[tuple[str, str]]:
     """Stereographic, for a range or a polar circuit; then Mercator along the great circle of a long migration."""
     lon, lat = _lonlat(vectors.mean(axis=0))
-    place = f"{abs(lat):.1f}°{'NS'[lat < 0]}, {abs(lon):.1f}°{'EW'[lon < 0]}"
+    place = f"{abs(lat):.1f}°{'S' if lat < 0 else 'N'}, {abs(lon):.1f}°{'W' if lon < 0 else 'E'}"
     yield f"stereographic about {place}", f"+proj=stere +ellps=WGS84 +lon_0={lon:.8f} +lat_0={lat:.8f}"
     pole = np.linalg.eigh(vectors.T @ vectors)[1][:, 0]
     pole_lon, pole_lat = _lonlat(pole if pole[2] >= 0 else -pole)

@@ -5,26 +5,25 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import numpy as np
-import pandas as pd
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from ...engines.diagnostics import REAL_DATA
-from ...errors import InputError, StudyError
+from ...errors import InputError
 from ...io.arguments import Range, checked
 from ...io.durations import Duration, seconds_in
 from ...io.folders import output_folder
 from ...io.tables import TableSource
-from ..gibbs.apart import Report, sampling
-from ..gibbs.engine import Fit, Gibbs, Headway
+from ..gibbs.apart import sampling
+from ..gibbs.engine import Gibbs, Headway, HeadwayListener
 from ..model import Pooling, Switching
 from ..reader import TrackData, read_tracks
 from ..studies.catalogue import METHODS
-from .result import TABLES, TrackFit, animal_table, fix_table, parameter_table, posterior_of, state_table, switches_of
-from .schedule import Schedule, schedule, usual_gap
+from .result import TABLES, TrackFit, tabulated
+from .schedule import schedule, usual_gap
 
 _WARMUP, _SAMPLES = 500, 1000
 _MOST_WORK = 1.5e9  # sweeps × (locations + fixes): five to fifteen minutes of one core
@@ -67,29 +66,27 @@ def fit_tracks(
         max_sweeps = checked("max_sweeps", max_sweeps, Annotated[int, Range(at_least=100, at_most=10**8)])
     seconds = seconds_in(step, "--step")
     gap = usual_gap(seconds) if max_gap is None else seconds_in(max_gap, "--max-gap")
-    plan = schedule(read_tracks(sources, columns=columns, date_order=date_order, error=error), seconds, gap)
-    ids = np.asarray(plan.locations["id"].unique(), object)
-    if model.pooling == "hierarchical" and len(ids) < 2:
+    scheduled = schedule(read_tracks(sources, columns=columns, date_order=date_order, error=error), seconds, gap)
+    n_fixes, n_animals, n_locations = len(scheduled.data.fixes), len(scheduled.ids), len(scheduled.locations)
+    if model.pooling == "hierarchical" and n_animals < 2:
         raise InputError("Hierarchical pooling needs at least two animals that can be fitted. Use --pooling joint.")
     if out is not None:
-        _prepare_folder(out, overwrite, plan.data)
+        _prepare_folder(out, overwrite, scheduled.data)
 
-    limit = max_sweeps or int(np.clip(_MOST_WORK / (len(plan.locations) + len(plan.data.fixes)), *_SWEEP_LIMITS))
+    limit = max_sweeps or int(np.clip(_MOST_WORK / (n_locations + n_fixes), *_SWEEP_LIMITS))
     engine = Gibbs(warmup=min(_WARMUP, limit), samples=min(_SAMPLES, limit), max_sweeps=limit)
     console = Console(stderr=True, quiet=quiet, markup=False, highlight=False, emoji=False, soft_wrap=True)
-    console.print(f"Fixes: {len(plan.data.fixes):,}. Animals: {len(ids):,}. Locations to fit: {len(plan.locations):,}.")
+    console.print(f"Fixes: {n_fixes:,}. Animals: {n_animals:,}. Locations to fit: {n_locations:,}.")
     with ExitStack() as stack:
         report = stack.enter_context(_progress_bar(console))
-        main = sampling(engine, target, seed, plan.tracks, watched=True, thresholds=REAL_DATA, paths=True)
+        main = sampling(engine, target, seed, scheduled.tracks, watched=True, thresholds=REAL_DATA, paths=True)
         waits = {model: stack.enter_context(main)}
-        if compare and len(ids) > 1 and model.pooling != "hierarchical":
+        if compare and n_animals > 1 and model.pooling != "hierarchical":
             other = Switching("separate" if model.pooling == "joint" else "joint")
             brief = replace(engine, max_sweeps=max(engine.samples, min(_MOST_SWEEPS_TO_COMPARE, limit // 10)))
-            waits[other] = stack.enter_context(sampling(brief, replace(target, model=other), seed, plan.tracks))
+            waits[other] = stack.enter_context(sampling(brief, replace(target, model=other), seed, scheduled.tracks))
         fits = {each: wait(report) for each, wait in waits.items()}
-    switching = [row for each, own in fits.items() for row in switches_of(each, own, ids)]
-    known = {"step": pd.Timedelta(seconds=seconds), "chains": engine.chains, "switching": switching}
-    result = _tabulated(model, plan, fits[model], ids, **known)
+    result = tabulated(scheduled, model, fits, engine.chains)
     if out is not None:
         result.save(out, overwrite=True)
     for note in result.notes:
@@ -105,62 +102,18 @@ def _prepare_folder(out: str | os.PathLike[str], overwrite: bool, data: TrackDat
     output_folder(out, overwrite)
 
 
-def _tabulated(model: Switching, plan: Schedule, fits: list[Fit], ids: np.ndarray, **known: Any) -> TrackFit:
-    animals, parameters = animal_table(plan, fits, ids), parameter_table(model, fits, ids)
-    failed = animals.loc[animals["status"] == "failed", "id"]
-    if len(failed) == len(ids):
-        raise StudyError(
-            "The sampler broke down on these tracks. Check the fixes' stated errors, or try --pooling separate."
-        )
-    states = state_table(plan, fits)
-    fixes = fix_table(plan, fits, states)
-    sweeps = max(fit.sweeps for fit in fits)
-
-    notes = [*plan.data.notes, *plan.notes]
-    if len(left_out := plan.data.left_out):
-        counts = "; ".join(f"{reason} ({count:,})" for reason, count in left_out["reason"].value_counts().items())
-        notes.append(f"Left out {len(left_out):,} of {len(left_out) + len(fixes):,} rows: {counts}.")
-    if len(failed):
-        notes.append(f"The sampler broke down on {', '.join(failed)}, so they have no states.")
-    if len(unsure := parameters[parameters["status"] == "unconverged"]):
-        who = ", ".join(unsure["unit"].unique()) if model.pooling == "separate" else "the fit"
-        worst = unsure.sort_values("ess").iloc[0]
-        notes.append(
-            f"NOT CONVERGED after {sweeps:,} sweeps: {who} (R-hat up to {unsure['rhat'].max():.3f}, ESS down to "
-            f"{unsure['ess'].min():.0f}; the goal is {REAL_DATA.rhat} and {REAL_DATA.ess}). The slowest is "
-            f"{' of '.join(filter(None, worst[['quantity', 'unit']]))}. If the report shows chains at different "
-            "levels, the fixes allow more than one path: check that track for wild fixes, try a longer --step, or "
-            "leave it out. Otherwise raise --max-sweeps."
-        )
-    return TrackFit(
-        pooling=model.pooling,
-        converged=bool((parameters["status"] == "ok").all()),
-        sweeps=sweeps,
-        thresholds=REAL_DATA,
-        projection=plan.data.projection,
-        notes=notes,
-        states=states[~states["id"].isin(failed)],
-        parameters=parameters,
-        fixes=fixes[~fixes["id"].isin(failed)],
-        animals=animals,
-        left_out=left_out,
-        posterior=posterior_of(model, fits, ids),
-        **known,
-    )
-
-
 @contextmanager
-def _progress_bar(console: Console) -> Iterator[Report]:
+def _progress_bar(console: Console) -> Iterator[HeadwayListener]:
     """A bar on a terminal, and otherwise a line at each check of convergence."""
     parts = TextColumn("{task.description}"), BarColumn(), TimeElapsedColumn()
     with Progress(*parts, console=console, transient=True, disable=not console.is_interactive) as bar:
         task = bar.add_task("Compiling", total=None)
 
         def report(headway: Headway) -> None:
-            checked = "" if np.isnan(headway.rhat) else f" (R-hat {headway.rhat:.3f}, ESS {headway.ess:.0f} so far)"
+            so_far = "" if np.isnan(headway.rhat) else f" (R-hat {headway.rhat:.3f}, ESS {headway.ess:.0f} so far)"
             if bar.disable and headway.planned != bar.tasks[0].total:
-                console.print(f"Sampling to {headway.planned:,} sweeps{checked}")
-            text = f"Sweep {headway.sweeps:,} of {headway.planned:,}{checked}"
+                console.print(f"Sampling to {headway.planned:,} sweeps{so_far}")
+            text = f"Sweep {headway.sweeps:,} of {headway.planned:,}{so_far}"
             bar.update(
                 task, description=text, completed=min(headway.sweeps, headway.planned - 1), total=headway.planned
             )

@@ -1,25 +1,24 @@
-"""A fit of real tracks, as tables in the user's own ids, times and degrees."""
+"""From the sampler's draws to the tables of a fit, and from those to a folder."""
 
 import os
-from dataclasses import dataclass, field
-from importlib import import_module
+from collections.abc import Iterator, Mapping
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 from scipy.special import stdtr
 
-from ...engines.diagnostics import Thresholds
-from ...io.folders import output_folder
-from ...io.output import write_csv
-from ...io.posterior import posterior_tree, save_posterior
-from ..data.projection import Projection
-from ..gibbs.engine import Fit, equally_many_draws, summarise_path
+from ...engines.diagnostics import REAL_DATA
+from ...errors import StudyError
+from ...io.folders import write_folder
+from ...io.posterior import posterior_tree
+from ..data.projection import nearest_turn
+from ..gibbs.engine import GibbsFit, equally_many_draws, summarise_path
 from ..model import Switching
-from ..plane import Matrix, Vector
-from ..tracks import interpolated
+from ..reader import reasons_counted
+from ..tables import Switches, TrackTables
+from ..tracks import along_axes, interpolated
 from .schedule import Schedule
 
 TABLES = "states", "parameters", "animals", "fixes", "left_out"
@@ -27,92 +26,105 @@ _LOCATIONS_A_PASS = 4096
 _OUTLIER_CHANCE = 0.001
 
 
-class Switches(NamedTuple):
-    """Draws of the switching probabilities of one animal or, where `unit` is "", of all."""
-
-    unit: str
-    pooling: str
-    alpha11: np.ndarray
-    alpha21: np.ndarray
-    converged: bool
-
-
-@dataclass(frozen=True)
-class TrackFit:
-    """What `fit_tracks` returns. docs/fitting-tracks.md describes the tables."""
-
-    pooling: str
-    step: pd.Timedelta
-    converged: bool
-    chains: int
-    sweeps: int
-    thresholds: Thresholds = field(repr=False)
-    projection: Projection = field(repr=False)
-    notes: list[str]
-    states: pd.DataFrame = field(repr=False)
-    parameters: pd.DataFrame = field(repr=False)
-    fixes: pd.DataFrame = field(repr=False)
-    animals: pd.DataFrame = field(repr=False)
-    left_out: pd.DataFrame = field(repr=False)
-    switching: list[Switches] = field(repr=False)
-    posterior: xr.DataTree = field(repr=False)
+class TrackFit(TrackTables):
+    """What `fit_tracks` returns."""
 
     def save(self, out: str | os.PathLike[str], *, overwrite: bool = False) -> Path:
         """Write the tables, the posterior and the report into a folder."""
-        folder = output_folder(out, overwrite)
-        (folder / "report.html").unlink(missing_ok=True)  # an earlier fit's page must not outlive its tables
+        from ..report.page import write_tracks_report  # matplotlib is slow to import
+
         # As text, since pandas would drop the time of day where it is midnight throughout.
         states = self.states.assign(date=self.states["date"].dt.strftime("%Y-%m-%d %H:%M:%S"))
         fixes = self.fixes[["file", "row", "id", "date", "lon", "lat", "lc", "error", "distance_km", "outlier"]]
         tables = states.round(6), self.parameters, self.animals, fixes, self.left_out
-        for name, table in zip(TABLES, tables, strict=True):
-            write_csv(table, folder / f"{name}.csv")
-        save_posterior(self.posterior, folder / "posterior.nc")
-        import_module("study.movement.report.page").write_tracks_report(self, folder / "report.html")
-        return folder
+        named = dict(zip(TABLES, tables, strict=True))
+        return write_folder(out, overwrite, named, partial(write_tracks_report, self), self.posterior)
 
 
-def status_of(fit: Fit) -> str:
-    return "failed" if np.isnan(fit.state.estimate[0]) else "ok" if fit.state.converged[0] else "unconverged"
+def tabulated(
+    schedule: Schedule, model: Switching, by_model: Mapping[Switching, list[GibbsFit]], chains: int
+) -> TrackFit:
+    """The result for `model`. Any other in `by_model` adds only its switching probabilities."""
+    fits, ids, left_out = by_model[model], schedule.ids, schedule.data.left_out
+    animals, parameters = _animal_table(schedule, fits), _parameter_table(model, fits, ids)
+    failed = animals.loc[animals["status"] == "failed", "id"]
+    if len(failed) == len(ids):
+        raise StudyError(
+            "The sampler broke down on these tracks. Check the fixes' stated errors, or try --pooling separate."
+        )
+    states = _state_table(schedule, fits)
+    fixes = _fix_table(schedule, fits, states)
+    sweeps = max(fit.sweeps for fit in fits)
+    draws = equally_many_draws(model, fits)
+    dims = {name: ["id"] for name in draws if model.of_each_animal(name)}
+
+    notes = [*schedule.data.notes, *schedule.notes]
+    if len(left_out):
+        notes.append(f"Left out {len(left_out):,} of {len(left_out) + len(fixes):,} rows: {reasons_counted(left_out)}.")
+    if len(failed):
+        notes.append(f"The sampler broke down on {', '.join(failed)}, so they have no states.")
+    if len(unsure := parameters[parameters["status"] == "unconverged"]):
+        who = ", ".join(unsure["unit"].unique()) if model.pooling == "separate" else "the fit"
+        worst = unsure.sort_values("ess").iloc[0]
+        notes.append(
+            f"NOT CONVERGED after {sweeps:,} sweeps: {who} (R-hat up to {unsure['rhat'].max():.3f}, ESS down to "
+            f"{unsure['ess'].min():.0f}; the goal is {REAL_DATA.rhat} and {REAL_DATA.ess}). The slowest is "
+            f"{' of '.join(filter(None, worst[['quantity', 'unit']]))}. If the report shows chains at different "
+            "levels, the fixes allow more than one path: check that track for wild fixes, try a longer --step, or "
+            "leave it out. Otherwise raise --max-sweeps."
+        )
+    return TrackFit(
+        pooling=model.pooling,
+        step=pd.Timedelta(seconds=schedule.step),
+        converged=bool((parameters["status"] == "ok").all()),
+        chains=chains,
+        sweeps=sweeps,
+        thresholds=REAL_DATA,
+        projection=schedule.data.projection,
+        notes=notes,
+        states=states[~states["id"].isin(failed)],
+        parameters=parameters,
+        fixes=fixes[~fixes["id"].isin(failed)],
+        animals=animals,
+        left_out=left_out,
+        switching=[row for each, own in by_model.items() for row in _switches(each, own, ids)],
+        posterior=posterior_tree(draws, dims=dims, coords={"id": ids}),
+    )
 
 
-def _with_ids(fits: list[Fit], ids: np.ndarray) -> zip:
+def _with_ids(fits: list[GibbsFit], ids: np.ndarray) -> Iterator[tuple[GibbsFit, np.ndarray]]:
     return zip(fits, np.split(ids, len(fits)), strict=True)
 
 
-def parameter_table(model: Switching, fits: list[Fit], ids: np.ndarray) -> pd.DataFrame:
+def _parameter_table(model: Switching, fits: list[GibbsFit], ids: np.ndarray) -> pd.DataFrame:
     """One row for each quantity and unit, the shared ones first."""
+    summaries = "estimate", "sd", "lower", "upper", "rhat", "ess"
     rows = [
-        (name, unit, *(part[member] for part in estimate[:6]), status_of(fit))
+        (name, unit, *(getattr(estimate, summary)[member] for summary in summaries), fit.status)
         for fit, own in _with_ids(fits, ids)
         for name, estimate in fit.estimates.items()
         for member, unit in enumerate(own if model.of_each_animal(name) else [""])
     ]
-    columns = ["quantity", "unit", "estimate", "sd", "lower", "upper", "rhat", "ess", "status"]
-    return pd.DataFrame(rows, columns=columns).sort_values("unit", kind="stable", ignore_index=True)
+    table = pd.DataFrame(rows, columns=["quantity", "unit", *summaries, "status"])
+    return table.sort_values("unit", kind="stable", ignore_index=True)
 
 
-def posterior_of(model: Switching, fits: list[Fit], ids: np.ndarray) -> xr.DataTree:
-    draws = equally_many_draws(model, fits)
-    dims = {name: ["id"] for name in draws if model.of_each_animal(name)}
-    return posterior_tree(draws, dims=dims, coords={"id": np.asarray(ids, object)})
-
-
-def switches_of(model: Switching, fits: list[Fit], ids: np.ndarray) -> list[Switches]:
+def _switches(model: Switching, fits: list[GibbsFit], ids: np.ndarray) -> list[Switches]:
     rows = []
     for fit, own in _with_ids(fits, ids):
         levels = {"population_": [""], "": own if model.of_each_animal("alpha11") else [""]}
         for prefix, units in levels.items():
-            if f"{prefix}alpha11" in fit.draws and status_of(fit) != "failed":
+            if f"{prefix}alpha11" in fit.draws and fit.status != "failed":
                 draws = zip(units, fit.draws[f"{prefix}alpha11"], fit.draws[f"{prefix}alpha21"], strict=True)
-                ok = status_of(fit) == "ok"
+                ok = fit.status == "ok"
                 rows += [Switches(unit, model.pooling, stay.ravel(), leave.ravel(), ok) for unit, stay, leave in draws]
     return rows
 
 
-def state_table(plan: Schedule, fits: list[Fit]) -> pd.DataFrame:
+def _state_table(schedule: Schedule, fits: list[GibbsFit]) -> pd.DataFrame:
     """One row for each location. Intervals are of the draws in degrees, which near a pole differ from those in km."""
-    rough, ids, projection = plan.tracks.rough_path(), plan.locations["id"].to_numpy(), plan.data.projection
+    rough, projection = schedule.tracks.rough_path(), schedule.data.projection
+    ids = schedule.locations["id"].to_numpy()
     parts, start = [], 0
     for fit in fits:
         assert fit.shifts is not None
@@ -122,44 +134,44 @@ def state_table(plan: Schedule, fits: list[Fit]) -> pd.DataFrame:
             x, y = draws.mean(-1).T
             lon, lat = projection.to_lonlat(x, y, ids[rows])
             lons, lats = projection.to_lonlat(draws[:, 0], draws[:, 1], ids[rows])
-            east, north = summarise_path((lons - lon[:, None] + 180) % 360 - 180), summarise_path(lats)
+            east, north = summarise_path(nearest_turn(lons - lon[:, None])), summarise_path(lats)
             parts.append([lon, lat, lon + east.lower, lon + east.upper, north.lower, north.upper, x, y])
-    names = "lon", "lat", "lon_lower", "lon_upper", "lat_lower", "lat_upper", "x", "y"
-    states = plan.locations.assign(**dict(zip(names, np.concatenate(parts, axis=1), strict=True)))
-    state = np.concatenate([fit.state.estimate for fit in fits])
-    return states.assign(state=state)[["id", "date", *names[:6], "state", "segment", "x", "y"]]
+    in_degrees = "lon", "lat", "lon_lower", "lon_upper", "lat_lower", "lat_upper"
+    places = dict(zip((*in_degrees, "x", "y"), np.concatenate(parts, axis=1), strict=True))
+    states = schedule.locations.assign(**places, state=np.concatenate([fit.state.estimate for fit in fits]))
+    return states[["id", "date", *in_degrees, "state", "segment", "x", "y"]]
 
 
-def fix_table(plan: Schedule, fits: list[Fit], states: pd.DataFrame) -> pd.DataFrame:
+def _fix_table(schedule: Schedule, fits: list[GibbsFit], states: pd.DataFrame) -> pd.DataFrame:
     """The fitted fixes, each compared with the mean path at its time."""
-    tracks = plan.tracks
+    tracks = schedule.tracks
     later = tracks.interpolation()[0]
     fitted = interpolated(np.nan_to_num(states[["x", "y"]].to_numpy()), tracks.time)
     psi = np.concatenate([fit.estimates["psi"].estimate for fit in fits])[tracks.animal[later], None]
-    errors = Matrix.rotation(np.cos(tracks.angle), np.sin(tracks.angle)).T @ Vector(*(tracks.fixes - fitted).T)
-    residuals = np.stack([errors.x, errors.y], axis=1) / (psi * tracks.scale)
-    return plan.data.fixes.assign(
+    errors = along_axes(tracks.fixes - fitted, tracks.angle)
+    residuals = errors / (psi * tracks.scale)
+    return schedule.data.fixes.assign(
         segment=states["segment"].to_numpy()[later],
         fitted_x=fitted[:, 0],
         fitted_y=fitted[:, 1],
-        distance_km=np.hypot(errors.x, errors.y).round(4),
+        distance_km=np.hypot(*errors.T).round(4),
         residual_1=residuals[:, 0],
         residual_2=residuals[:, 1],
         outlier=(2 * stdtr(tracks.df, -abs(residuals)) < _OUTLIER_CHANCE).any(axis=1),
     )
 
 
-def animal_table(plan: Schedule, fits: list[Fit], ids: np.ndarray) -> pd.DataFrame:
+def _animal_table(schedule: Schedule, fits: list[GibbsFit]) -> pd.DataFrame:
     """One row for each animal in the input, fitted or not."""
     reasons = {"ok": "", "unconverged": "the chains did not agree in time", "failed": "the sampler broke down"}
-    status = pd.Series({name: status_of(fit) for fit, own in _with_ids(fits, ids) for name in own})
-    fitted = plan.locations.groupby("id").agg(
+    status = pd.Series({name: fit.status for fit, own in _with_ids(fits, schedule.ids) for name in own})
+    fitted = schedule.locations.groupby("id").agg(
         segments=("segment", "max"), locations=("date", "size"), start=("date", "min"), end=("date", "max")
     )
-    fitted.insert(0, "fixes", plan.data.fixes.groupby("id").size())
+    fitted.insert(0, "fixes", schedule.data.fixes.groupby("id").size())
     verdicts = pd.DataFrame(
         [(name, word, reasons[word]) for name, word in status.items()]
-        + [(name, "left out", why) for name, why in plan.skipped.items()],
+        + [(name, "left out", why) for name, why in schedule.skipped.items()],
         columns=["id", "status", "reason"],
     )
     table = verdicts.join(fitted, on="id").sort_values("id", ignore_index=True)

@@ -10,12 +10,14 @@ from ...io.durations import SECONDS, worded
 from ..reader import TrackData
 from ..tracks import Tracks
 
-_USUAL_STEPS = np.outer([1, 60], [1, 2, 5, 10, 15, 30]).ravel().tolist() + [
-    3_600 * n for n in (1, 2, 3, 6, 12, 24, 48, 168)
-]
+_USUAL_STEPS = [unit * n for unit in (1, SECONDS["min"]) for n in (1, 2, 5, 10, 15, 30)]
+_USUAL_STEPS += [SECONDS["h"] * n for n in (1, 2, 3, 6, 12, 24, 48, 168)]
 _FEWEST_FIXES, _FEWEST_STEPS = 10, 8
 _FEWEST_FIXES_A_SEGMENT, _FEWEST_STEPS_A_SEGMENT = 4, 2
 _MOST_STEPS_BETWEEN_FIXES = 8
+_MOST_EMPTY_STEPS = 0.6  # as a share, before a note says so
+_FIXES_A_MOVE = 20  # with more, the tag is lying still
+_PUNCTUAL = 0.8  # the resultant length of the fixes' phases, for a tag that keeps to a timetable
 _MOST_ROWS = 5_000_000
 _SECOND = 10**6  # times are whole microseconds, so that the grid is exact
 
@@ -25,12 +27,19 @@ class Schedule:
     """Tracks ready to fit, with a row of `data.fixes` for each fix and a row of `locations` for each location."""
 
     data: TrackData
+    step: int
+    """In seconds"""
     tracks: Tracks
     locations: pd.DataFrame
     """id, segment, date"""
     skipped: dict[str, str]
     """The reason, for each animal that cannot be fitted"""
     notes: list[str]
+
+    @property
+    def ids(self) -> np.ndarray:
+        """Of the animals to fit, in their order in `tracks`."""
+        return np.asarray(self.locations["id"].unique(), object)
 
 
 def usual_gap(step: int) -> int:
@@ -60,9 +69,9 @@ def schedule(data: TrackData, step: int, max_gap: int) -> Schedule:
     tracks, locations = _on_grid(fixes, step)
     empty = 1 - len(np.unique(tracks.interpolation()[0])) / len(locations)
     notes = [f"{name} was not fitted. Its track is {reason}." for name, reason in skipped.items()]
-    if empty > 0.6:
+    if empty > _MOST_EMPTY_STEPS:
         notes.append(f"{empty:.0%} of the steps hold no fix, so their states rest on the model alone. {advice}")
-    return Schedule(data, tracks, locations, skipped, notes)
+    return Schedule(data, step, tracks, locations, skipped, notes)
 
 
 def _microseconds(fixes: pd.DataFrame) -> np.ndarray:
@@ -111,7 +120,7 @@ def _hopeless(
             reasons[name] = (
                 f"too broken: {held}, mostly between gaps of over {worded(max_gap)} (--max-gap), where {needs}"
             )
-        elif moves[name] < max(_FEWEST_STEPS / 2, kept.at[name, "fixes"] / 20):
+        elif moves[name] < max(_FEWEST_STEPS / 2, kept.at[name, "fixes"] / _FIXES_A_MOVE):
             reasons[name] = "motionless: nearly every fix repeats the position before it"
     return reasons
 
@@ -119,8 +128,8 @@ def _hopeless(
 def _phase(times: pd.Series, step: int) -> int:
     """Where the grid starts after midnight UTC: at 0, unless the tag keeps to a timetable that is offset from it."""
     turn = np.exp(2j * np.pi * (times.to_numpy() % (step * _SECOND)) / (step * _SECOND)).mean()
-    seconds, unit = np.angle(turn) / (2 * np.pi) * step, 60 if step >= 600 else 1
-    return round(seconds / unit) * unit * _SECOND if abs(turn) > 0.8 and abs(seconds) > step / 30 else 0
+    seconds, unit = np.angle(turn) / (2 * np.pi) * step, SECONDS["min"] if step >= 10 * SECONDS["min"] else 1
+    return round(seconds / unit) * unit * _SECOND if abs(turn) > _PUNCTUAL and abs(seconds) > step / 30 else 0
 
 
 def _on_grid(fixes: pd.DataFrame, step: int) -> tuple[Tracks, pd.DataFrame]:

@@ -19,15 +19,13 @@ from ...engines.base import Target
 from ...engines.computing import computing
 from ...errors import StudyError
 from ..tracks import Tracks
-from .engine import Fit, Gibbs, Headway
-
-Report = Callable[[Headway], None]
+from .engine import Gibbs, GibbsFit, Headway, HeadwayListener
 
 
 @contextmanager
 def sampling(
     engine: Gibbs, target: Target, seed: int, tracks: Tracks, *, watched: bool = False, **options: Any
-) -> Iterator[Callable[[Report], list[Fit]]]:
+) -> Iterator[Callable[[HeadwayListener], list[GibbsFit]]]:
     """Start `engine.sample`, and give a function that waits for its fits. The process ends with the block.
 
     A process that is `watched` reports its headway, and stalls unless it is being waited for.
@@ -36,7 +34,7 @@ def sampling(
     command = [sys.executable, "-P", "-m", __name__]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=os.environ | settings) as child:
 
-        def wait(report: Report) -> list[Fit]:
+        def wait(report: HeadwayListener) -> list[GibbsFit]:
             assert child.stdout
             try:
                 while isinstance(message := pickle.load(child.stdout), Headway):

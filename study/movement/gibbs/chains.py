@@ -17,6 +17,20 @@ from .layout import Grid, Layout, pack
 DRAWS_A_STRETCH = 25
 
 
+class Leg(NamedTuple):
+    """The sweeps from one check of convergence to the next."""
+
+    kernel: GibbsKernel
+    warmup: int
+    """Stretches to discard first"""
+    stretches: int
+    thinning: int = 1
+
+    @property
+    def sweeps(self) -> int:
+        return (self.warmup + self.stretches) * DRAWS_A_STRETCH * self.thinning
+
+
 class Stretch(NamedTuple):
     """What is kept of some consecutive sweeps."""
 
@@ -29,7 +43,7 @@ class Stretch(NamedTuple):
 
 
 @dataclass(eq=False)
-class Record:
+class ChainRecord:
     """One fit: its animals, the last state of its chains with one row for each location or fix, and its past."""
 
     animals: np.ndarray
@@ -57,22 +71,22 @@ class Record:
 class Ensemble:
     """Fits that advance together. A record may be listed again to fill the lanes; one of its places counts."""
 
-    def __init__(self, kernel: GibbsKernel, tracks: Tracks, records: Sequence[Record], chains: int) -> None:
-        self.kernel, self.records = kernel, records
+    def __init__(self, tracks: Tracks, records: Sequence[ChainRecord], chains: int) -> None:
+        self.records = records
         self.tracks = tracks.of_animals(np.concatenate([record.animals for record in records]))
-        self.members = len(records[0].animals)
-        layout, self.grid = pack(self.tracks, self.members, chains)
+        members = len(records[0].animals)
+        layout, self.grid = pack(self.tracks, members, chains)
         self.layout = jax.device_put(layout)
-        self.bounds = np.searchsorted(self.tracks.animal, self.members * np.arange(len(records) + 1))
+        self.bounds = np.searchsorted(self.tracks.animal, members * np.arange(len(records) + 1))
         self.places = {record: place for place, record in enumerate(records)}
 
-    def run(self, key: jax.Array, warmup: int, stretches: int, thinning: int, paths: bool) -> Iterator[None]:
-        """Add stretches to each record, after `warmup` stretches if its chains are new. Yields after each."""
-        state = _start(self.kernel, key, self.layout, warmup * DRAWS_A_STRETCH)
+    def run(self, key: jax.Array, leg: Leg, paths: bool) -> Iterator[None]:
+        """Add the leg's stretches to each record. Yields after every stretch, of warm-up too."""
+        state = _start(leg.kernel, key, self.layout, leg.warmup * DRAWS_A_STRETCH)
         if self.records[0].state is not None:
             state = self._resumed(state)
-        for index in range(-warmup, stretches):
-            state, draws, transient = _advance(self.kernel, state, self.layout, thinning)
+        for index in range(-leg.warmup, leg.stretches):
+            state, draws, transient = _advance(leg.kernel, state, self.layout, leg.thinning)
             if index >= 0:
                 self._record(jax.device_get(draws), transient, state.path if paths else None)
             else:
@@ -123,7 +137,7 @@ class Ensemble:
         )
 
 
-def cells_of(tracks: Tracks, records: Sequence[Record]) -> int:
+def cells_of(tracks: Tracks, records: Sequence[ChainRecord]) -> int:
     """The work of one sweep of one chain over these fits, padding included."""
     chosen = np.isin(tracks.animal, np.concatenate([record.animals for record in records]))
     return int(np.prod(Grid.of(tracks.first[chosen]).shape))

@@ -1,7 +1,7 @@
 """The Gibbs engine: it runs each fit until its chains agree, and gives the lanes to the fits that still need them."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, ClassVar, NamedTuple
 
@@ -14,14 +14,17 @@ from ...engines.diagnostics import STUDIES, Thresholds, summarise
 from ...engines.lanes import take
 from ...errors import InputError
 from ...io.arguments import Range
-from ..model import Switching, priors_of
+from ..model import Switching
+from ..process import MovementPriors
 from ..tracks import Tracks
-from .chains import DRAWS_A_STRETCH, Ensemble, Record, cells_of
+from .chains import DRAWS_A_STRETCH, ChainRecord, Ensemble, Leg, cells_of
 from .kernel import GibbsKernel
 
 _LANES = 32  # fills a CPU's vectors, and stays in its cache
 _GROWTH = 0.5
-_MOST_STRETCHES = 64
+_MOST_STRETCHES = 64  # in a record, before it is thinned
+_SHORTEST_LEG = _WARMUP_AGAIN = 2  # stretches
+_FAIR_TRIAL = 0.2  # of the sweeps allowed, before a fit can be given up
 _CREEPING = 0.93  # the correlation of successive draws
 _HELD_BY_PATH = "gamma1", "gamma2", "theta1", "theta2", "rho", "sigma_x", "sigma_y", "psi"
 _WORTH_COMPILING = 5e7  # locations × sweeps × chains that take about as long as a compilation
@@ -35,8 +38,16 @@ class Headway(NamedTuple):
     rhat: float
     ess: float
 
+    def in_steps(self, count: int) -> Iterator["Headway"]:
+        """Evenly from here to the sweeps planned."""
+        return (self._replace(sweeps=round(mark)) for mark in np.linspace(self.sweeps, self.planned, count + 1)[1:])
 
-class Fit(NamedTuple):
+
+HeadwayListener = Callable[[Headway], None]
+_Groups = list[list[ChainRecord]]
+
+
+class GibbsFit(NamedTuple):
     """The posterior for some animals that were fitted together."""
 
     draws: dict[str, np.ndarray]
@@ -48,6 +59,12 @@ class Fit(NamedTuple):
     shifts: np.ndarray | None
     """(location, 2, draw) of the path from `Tracks.rough_path`"""
     sweeps: int
+
+    @property
+    def status(self) -> str:
+        if np.isnan(self.state.estimate).all():
+            return "failed"
+        return "ok" if self.state.converged.all() else "unconverged"
 
 
 @dataclass(frozen=True)
@@ -111,59 +128,59 @@ class Gibbs(Engine):
         *,
         thresholds: Thresholds = STUDIES,
         paths: bool = False,
-        report: Callable[[Headway], None] = lambda headway: None,
-    ) -> list[Fit]:
+        report: HeadwayListener = lambda headway: None,
+    ) -> list[GibbsFit]:
         """Fit NumPy tracks, in which each data set has so many `animals`. Separate pooling gives a fit for each."""
         pooling = _model(target).pooling
-        timed = tracks.time is not None
-        kernel = GibbsKernel(priors_of(dict(target.priors)), pooling == "hierarchical", self.thorough and timed)
+        thorough = self.thorough and tracks.time is not None
+        kernel = GibbsKernel(MovementPriors(**dict(target.priors)), pooling == "hierarchical", thorough)
         members = 1 if pooling == "separate" else animals
-        records = [Record(each) for each in np.arange(len(tracks.step_length)).reshape(-1, members)]
-        fits: dict[Record, Fit] = {}
+        records = [ChainRecord(each) for each in np.arange(len(tracks.step_length)).reshape(-1, members)]
+        fits: dict[ChainRecord, GibbsFit] = {}
         pending, groups = records, [records]
-        warmup, stretches = (math.ceil(sweeps / DRAWS_A_STRETCH) for sweeps in (self.warmup, self.samples))
-        fewest_stretches, thinning = stretches, 1
-        headway = Headway(0, 0, math.nan, math.nan)
+        leg = Leg(kernel, _stretches_in(self.warmup), _stretches_in(self.samples))
+        headway = Headway(0, leg.sweeps, math.nan, math.nan)
 
         while True:
-            headway = headway._replace(planned=headway.planned + (warmup + stretches) * DRAWS_A_STRETCH * thinning)
             groups = self._groups(tracks, pending, groups, headway.planned)
-            marks = iter(np.linspace(headway.sweeps, headway.planned, (warmup + stretches) * len(groups) + 1)[1:])
+            progress = headway.in_steps((leg.warmup + leg.stretches) * len(groups))
             for group in groups:
-                key, batch_key = jax.random.split(key)
-                for _ in Ensemble(kernel, tracks, group, self.chains).run(
-                    batch_key, warmup, stretches, thinning, paths
-                ):
-                    report(headway._replace(sweeps=round(next(marks))))
+                key, group_key = jax.random.split(key)
+                for _ in Ensemble(tracks, group, self.chains).run(group_key, leg, paths):
+                    report(next(progress))
             fits |= {record: _judge(record, tracks, thresholds, headway.planned) for record in pending}
             pending = [record for record in pending if not self._is_finished(fits[record], thresholds)]
-            room = (self.warmup + self.max_sweeps - headway.planned) // (DRAWS_A_STRETCH * thinning)
-            if not pending or room < 2:
+            room = (self.warmup + self.max_sweeps - headway.planned) // (DRAWS_A_STRETCH * leg.thinning)
+            if not pending or room < _SHORTEST_LEG:
                 return [fits[record] for record in records]
+            unfinished = [fits[record] for record in pending]
+            leg = self._next_leg(leg, tracks, groups, unfinished, room)
+            rhat, ess = max(fit.state.rhat[0] for fit in unfinished), min(fit.state.ess[0] for fit in unfinished)
+            headway = Headway(headway.planned, headway.planned + leg.sweeps, rhat, ess)
 
-            rhat, ess = zip(*((fits[each].state.rhat[0], fits[each].state.ess[0]) for each in pending), strict=True)
-            headway = Headway(headway.planned, headway.planned, max(rhat), min(ess))
-            running, kept = {record for group in groups for record in group}, len(pending[0].stretches)
-            if timed and not kernel.thorough and room > 2 * kept and any(_creeps(fits[each]) for each in pending):
-                for record in running:
-                    record.stretches.clear()
-                kernel, warmup, stretches = replace(kernel, thorough=True), 2, fewest_stretches
-                continue
-            if kept > max(_MOST_STRETCHES, fewest_stretches):
-                for record in running:
-                    record.thin()
-                thinning, room = 2 * thinning, room // 2
-            warmup, stretches = 0, min(math.ceil(_GROWTH * len(pending[0].stretches)), room)
+    def _next_leg(self, last: Leg, tracks: Tracks, groups: _Groups, unfinished: list[GibbsFit], room: int) -> Leg:
+        """Start afresh with thorough sweeps, or go on for at most `room` stretches. Clears or thins the records."""
+        running = {record for group in groups for record in group}
+        kept, fewest = len(groups[0][0].stretches), _stretches_in(self.samples)  # running records are equally long
+        can_restart = tracks.time is not None and not last.kernel.thorough and room > 2 * kept
+        if can_restart and any(map(_creeps, unfinished)):
+            for record in running:
+                record.stretches.clear()
+            return Leg(replace(last.kernel, thorough=True), _WARMUP_AGAIN, fewest, last.thinning)
+        thinning = last.thinning
+        if kept > max(_MOST_STRETCHES, fewest):
+            for record in running:
+                record.thin()
+            kept, thinning, room = len(groups[0][0].stretches), 2 * thinning, room // 2
+        return Leg(last.kernel, 0, min(math.ceil(_GROWTH * kept), room), thinning)
 
-    def _is_finished(self, fit: Fit, thresholds: Thresholds) -> bool:
+    def _is_finished(self, fit: GibbsFit, thresholds: Thresholds) -> bool:
         """Whether it has converged, has failed, or at this rate would not reach a quarter of the ESS in time."""
         used = fit.sweeps / (self.warmup + self.max_sweeps)
-        hopeless = used > 0.2 and fit.state.ess[0] / used < thresholds.ess / 4
-        return bool(fit.state.converged[0] or np.isnan(fit.state.estimate[0]) or hopeless)
+        hopeless = used > _FAIR_TRIAL and fit.state.ess[0] / used < thresholds.ess / 4
+        return fit.status != "unconverged" or bool(hopeless)
 
-    def _groups(
-        self, tracks: Tracks, pending: list[Record], last: list[list[Record]], sweeps: int
-    ) -> list[list[Record]]:
+    def _groups(self, tracks: Tracks, pending: list[ChainRecord], last: _Groups, sweeps: int) -> _Groups:
         """The fits to advance side by side. A group of a new shape costs a compilation."""
         if tracks.are_alike() and jax.default_backend() == "cpu":
             width = min(math.ceil(_LANES / (self.chains * len(pending[0].animals))), len(last[0]))
@@ -172,19 +189,23 @@ class Gibbs(Engine):
         return [pending] if spared > _WORTH_COMPILING else last
 
 
+def _stretches_in(sweeps: int) -> int:
+    return math.ceil(sweeps / DRAWS_A_STRETCH)
+
+
 def _model(target: Target) -> Switching:
     if not isinstance(target.model, Switching):
         raise InputError("The gibbs engine fits only the switching movement model.")
     return target.model
 
 
-def _creeps(fit: Fit) -> bool:
+def _creeps(fit: GibbsFit) -> bool:
     """Whether some parameter moves in steps far smaller than its range. Chains in different modes do not creep."""
     draws = np.concatenate([fit.draws[name] for name in _HELD_BY_PATH])
     return bool((np.diff(draws).var(-1).sum(1) < 2 * (1 - _CREEPING) * draws.var(-1).sum(1)).any())
 
 
-def _judge(record: Record, tracks: Tracks, thresholds: Thresholds, sweeps: int) -> Fit:
+def _judge(record: ChainRecord, tracks: Tracks, thresholds: Thresholds, sweeps: int) -> GibbsFit:
     draws = record.draws()
     transient = np.mean([stretch.transient for stretch in record.stretches], axis=0, dtype=float)
     start = np.searchsorted(tracks.animal, record.animals[0])
@@ -200,7 +221,7 @@ def _judge(record: Record, tracks: Tracks, thresholds: Thresholds, sweeps: int) 
     worst = Estimate(2 - transient * sound, rhat=summary.rhat.max(), ess=summary.ess.min(), converged=converged)
     paths = [stretch.path for stretch in record.stretches if stretch.path is not None]
     shifts = np.concatenate(paths, axis=-1) if paths else None
-    return Fit(draws, estimates, Estimate(*np.broadcast_arrays(*worst)), shifts, sweeps)
+    return GibbsFit(draws, estimates, Estimate(*np.broadcast_arrays(*worst)), shifts, sweeps)
 
 
 def summarise_path(draws: np.ndarray) -> Estimate:
@@ -209,7 +230,7 @@ def summarise_path(draws: np.ndarray) -> Estimate:
     return Estimate(*np.broadcast_arrays(*Estimate(draws.mean(-1, dtype=float), draws.std(-1, ddof=1), lower, upper)))
 
 
-def equally_many_draws(model: Switching, fits: list[Fit]) -> dict[str, np.ndarray]:
+def equally_many_draws(model: Switching, fits: list[GibbsFit]) -> dict[str, np.ndarray]:
     """The draws of one data set's fits, each thinned evenly to the fewest: (chain, draw) or (chain, draw, animal)."""
     lengths = [fit.draws["gamma1"].shape[-1] for fit in fits]
     kept = [np.arange(min(lengths)) * length // min(lengths) for length in lengths]

@@ -10,7 +10,7 @@ from .layout import Fixes, Layout
 
 
 class Evidence(NamedTuple):
-    """The fixes' Gaussian terms at ψ = 1, summed for each location: (row, lane). See `locations.Row`."""
+    """The fixes' Gaussian terms at ψ = 1, summed for each location: (row, lane). See `locations.PathRow`."""
 
     fixed: tuple[Any, Any, Any]
     pull: Vector

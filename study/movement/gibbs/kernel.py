@@ -11,11 +11,11 @@ from numpyro.infer.mcmc import MCMCKernel
 
 from ...engines.splitmix import fast_key
 from ..plane import Matrix, Vector
-from ..process import START, VARIATION_UNITS, Priors, Process, parameters_at, process_at
+from ..process import LOG_SIGMA, PARAMETERS, START, VARIATION_UNITS, MovementPriors, Process, parameters_at, process_at
 from ..states import filter_states, smooth_states
 from .fixes import Evidence, draw_weights, gather_evidence, of_animal, propose_gamma, standard_errors
 from .layout import Fixes, Layout
-from .locations import Row, draw_shift, eliminate
+from .locations import PathRow, draw_shift, eliminate
 from .updates import (
     LONGEST_STEP,
     Population,
@@ -34,8 +34,10 @@ _START = START[:, None, None, None]
 _START_SD = VARIATION_UNITS[:, None, None, None] / 2
 _TARGET_ACCEPTANCE = 0.8
 _SMALLEST_PSI = 1e-4  # far out in its prior; a tag that repeats its positions would drive it to zero
-# Over the coordinates and log ψ. The first goes nowhere; the states alone decide α₁₁ and α₂₁.
-_DIRECTIONS = np.pad(np.delete(np.diag([*VARIATION_UNITS, 1]), [4, 5], axis=0), ((1, 0), (0, 0)))[..., None, None, None]
+# The jumps: one that goes nowhere, one in each coordinate but those that the states alone decide, and one in log ψ.
+_JUMPING = ~np.isin(PARAMETERS, ["alpha11", "alpha21"])
+_OF_COORDINATES = np.pad(np.diag(VARIATION_UNITS)[_JUMPING], ((1, 1), (0, 0)))[..., None, None, None]
+_OF_LOG_PSI = np.append(np.zeros(len(_OF_COORDINATES) - 1), 1)
 _LONGEST_JUMP = 4.0
 
 
@@ -67,6 +69,7 @@ class GibbsState(NamedTuple):
     """(row, lane) the probability of the transient state, given the parameters and path of the sweep before"""
     weights: Vector | None
     step_sizes: tuple[Any, ...]
+    """Of the Hamiltonian moves: that of the coordinates, then that of the population if there is one"""
     warmup_left: Any
     """(fit, 1, 1)"""
     key: Any
@@ -79,7 +82,7 @@ class GibbsKernel(MCMCKernel):
     The layout's chains advance together, as one NumPyro chain. Separate fits are fits of one member each.
     """
 
-    priors: Priors
+    priors: MovementPriors
     hierarchical: bool = False
     thorough: bool = False
     """For fixes with times: also move the parameters with the path integrated out, at three times the cost"""
@@ -96,14 +99,15 @@ class GibbsKernel(MCMCKernel):
     ) -> GibbsState:
         """Start from the layout's rough path, and from parameters scattered about plausible values."""
         (layout,) = model_args
-        keys = jax.random.split(fast_key(jax.random.key_data(rng_key)), 3)
+        shared_key, own_key, key = jax.random.split(fast_key(jax.random.key_data(rng_key)), 3)
         log_step = _log_step(layout)
         shared = len(_START), len(log_step), 1, layout.chains
-        coordinates = (jax.random.normal(keys[0], shared, jnp.float32) * _START_SD + _START).at[-2:].add(log_step)
+        scattered = jax.random.normal(shared_key, shared, jnp.float32) * _START_SD + _START
+        coordinates = scattered.at[LOG_SIGMA].add(log_step)
         population, sizes, each = None, [shared[1:]], (len(log_step), layout.members, layout.chains)
         if self.hierarchical:
             population = Population(coordinates, jnp.broadcast_to(_START_SD, shared))
-            coordinates += _START_SD * jax.random.normal(keys[1], (len(_START), *each), jnp.float32)
+            coordinates += _START_SD * jax.random.normal(own_key, (len(_START), *each), jnp.float32)
             sizes.insert(0, each)
         fixes = layout.fixes
         psi = None if fixes is None or fixes.share is None else jnp.ones((1, *each))
@@ -114,7 +118,7 @@ class GibbsKernel(MCMCKernel):
             None if fixes is None else jax.tree.map(jnp.ones_like, fixes.df),
             tuple(jnp.full(shape, LONGEST_STEP / 2, float) for shape in sizes),
             jnp.full(log_step.shape, num_warmup, int),
-            keys[2],
+            key,
         )
 
     def sample(self, state: GibbsState, model_args: tuple[Layout], model_kwargs: Any) -> GibbsState:
@@ -145,7 +149,7 @@ class GibbsKernel(MCMCKernel):
         return state._replace(transient=smoothed, warmup_left=state.warmup_left - 1, key=key)
 
     def _update_parameters(self, key: jax.Array, state: GibbsState, layout: Layout, sums: Sums) -> GibbsState:
-        keys = jax.random.split(key, 3)
+        coordinate_key, population_key, together_key = jax.random.split(key, 3)
         log_step, (coordinates, population, psi) = _log_step(layout), state.draw
         sums = jax.tree.map(self._pooled, sums)
 
@@ -153,14 +157,15 @@ class GibbsKernel(MCMCKernel):
             return log_likelihood(at, sums) + self._log_prior(at, state.draw.population, layout)
 
         mass = information(sums) + (prior_information(self.priors) if population is None else population.sd**-2)
-        coordinates, accepted = hamiltonian_move(keys[0], log_density, coordinates, mass, state.step_sizes[0])
+        coordinates, accepted = hamiltonian_move(coordinate_key, log_density, coordinates, mass, state.step_sizes[0])
         outcomes = [accepted]
         if population is not None:
-            population = draw_population(keys[1], population, coordinates, self.priors, log_step)
+            population = draw_population(population_key, population, coordinates, self.priors, log_step)
             population, coordinates, accepted = move_population(
-                keys[2], population, coordinates, sums, self.priors, log_step, state.step_sizes[1]
+                together_key, population, coordinates, sums, self.priors, log_step, state.step_sizes[1]
             )
             outcomes.append(accepted)
+        # The step sizes adapt during warm-up only, and ever more gently as it ends.
         gain = jnp.where(state.warmup_left > 0, jnp.minimum(state.warmup_left / 400 + 0.03, 0.2), 0)
         sizes = tuple(
             jnp.minimum(size * (1 + gain * (accepted - _TARGET_ACCEPTANCE)), LONGEST_STEP)
@@ -198,27 +203,26 @@ class GibbsKernel(MCMCKernel):
             sizes = _LONGEST_JUMP * steps ** (-jax.random.uniform(size_key, steps.shape) / 2)
             return sizes * jax.random.normal(normal_key, steps.shape)
 
-        def attempt(carry: tuple[Draw, jax.Array], now: tuple[Any, Any]) -> tuple[Any, None]:
-            (old, before), (direction, keys) = carry, now
+        def attempt(carry: tuple[Draw, jax.Array], now: tuple[Any, ...]) -> tuple[Any, None]:
+            old, before = carry
+            of_coordinates, of_log_psi, (jump_key, psi_jump_key, accept_key, accept_psi_key) = now
             new = old._replace(
-                coordinates=old.coordinates + direction[:-1] * jumps(keys[0], self._pooled(sums.count)),
-                psi=old.psi * jnp.exp(direction[-1] * jumps(keys[1], sums.count)),
+                coordinates=old.coordinates + of_coordinates * jumps(jump_key, self._pooled(sums.count)),
+                psi=old.psi * jnp.exp(of_log_psi * jumps(psi_jump_key, sums.count)),
             )
             after = integrated_likelihood(layout, new, sums, *given)
             old_prior, new_prior = (self._log_prior(each.coordinates, old.population, layout) for each in (old, new))
-            moves = accept(keys[2], self._pooled(after - before) + new_prior - old_prior)
-            psi_moves = accept(
-                keys[3], after - before + self._log_psi_prior(new.psi[0]) - self._log_psi_prior(old.psi[0])
-            )
-            coordinates, psi = (
-                jnp.where(moves, new.coordinates, old.coordinates),
-                jnp.where(psi_moves, new.psi, old.psi),
-            )
-            accepted = jnp.where(direction[-1] > 0, psi_moves, moves)
+            moves = accept(accept_key, self._pooled(after - before) + new_prior - old_prior)
+            psi_ratio = after - before + self._log_psi_prior(new.psi[0]) - self._log_psi_prior(old.psi[0])
+            psi_moves = accept(accept_psi_key, psi_ratio)
+            coordinates = jnp.where(moves, new.coordinates, old.coordinates)
+            psi = jnp.where(psi_moves, new.psi, old.psi)
+            accepted = jnp.where(of_log_psi > 0, psi_moves, moves)
             return (old._replace(coordinates=coordinates, psi=psi), jnp.where(accepted, after, before)), None
 
-        unknown = jnp.full_like(sums.count, -jnp.inf)
-        return jax.lax.scan(attempt, (draw, unknown), (_DIRECTIONS, jax.random.split(key, (len(_DIRECTIONS), 4))))[0][0]
+        unknown, keys = jnp.full_like(sums.count, -jnp.inf), jax.random.split(key, (len(_OF_LOG_PSI), 4))
+        (draw, _), _ = jax.lax.scan(attempt, (draw, unknown), (_OF_COORDINATES, _OF_LOG_PSI, keys))
+        return draw
 
     def _pooled(self, values: jax.Array) -> jax.Array:
         """Summed over the members of a fit that share their parameters."""
@@ -252,20 +256,22 @@ def _processes(layout: Layout, draw: Draw) -> Process:
 
 def conditional_rows(
     layout: Layout, draw: Draw, evidence: Evidence, transient: Any, steps: tuple[Vector, Vector]
-) -> Callable[[Any], Row]:
+) -> Callable[[Any], PathRow]:
     """The function that gives each row of the path's conditional."""
     blocks = layout.by_block((_processes(layout, draw), None if draw.psi is None else draw.psi**-2))
+    by_row = evidence, layout.depth, transient, steps
 
-    def row_at(row: jax.Array) -> Row:
+    def row_at(row: jax.Array) -> PathRow:
         process, sharpness = jax.tree.map(lambda array: array[row // layout.block], blocks)
-        own, depth, *walk = jax.tree.map(lambda array: array[row], (evidence, layout.depth, transient, *steps))
+        own, depth, state, (step, previous) = jax.tree.map(lambda array: array[row], by_row)
         if own.linked is None:
-            fixed, pull, linked = Matrix.symmetric(own.fixed[0], 0.0, own.fixed[2]), own.pull, None
+            xx, _, yy = own.fixed
+            fixed, pull, linked = Matrix.symmetric(xx, 0.0, yy), own.pull, None
         else:
             idle = Matrix.symmetric(depth < 0, 0.0, depth < 0)  # keeps the padding proper
             fixed, pull = Matrix.symmetric(*own.fixed) * sharpness + idle, own.pull * sharpness
             linked = Matrix.symmetric(*own.linked) * sharpness
-        return Row(process, depth, walk[0], walk[1], walk[2], fixed, pull, linked)
+        return PathRow(process, depth, state, step, previous, fixed, pull, linked)
 
     return row_at
 

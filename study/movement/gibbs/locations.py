@@ -16,7 +16,7 @@ from ..process import Process
 _IDENTITY = Matrix(1.0, 0.0, 0.0, 1.0)
 
 
-class Row(NamedTuple):
+class PathRow(NamedTuple):
     """One time step: its state, the current path's step to it and the step before, and the fixes that fall in it."""
 
     process: Process
@@ -40,7 +40,7 @@ class Row(NamedTuple):
         return self.process.turn(transient) * (self.depth > 1)
 
 
-class Future(NamedTuple):
+class Elimination(NamedTuple):
     """What the fixes and later steps say about a location's shift, with the later locations integrated out."""
 
     covariance: tuple[Any, Any, Any]
@@ -52,10 +52,10 @@ class Future(NamedTuple):
     """What integrating this location out adds to the log density of the current path, up to a constant"""
 
 
-def eliminate(row_at: Callable[[Any], Row], shape: tuple[int, ...]) -> Future:
+def eliminate(row_at: Callable[[Any], PathRow], shape: tuple[int, ...]) -> Elimination:
     """Integrate out each location in turn, from the last."""
 
-    def step(later: tuple[Any, ...], time: jax.Array) -> tuple[tuple[Any, ...], Future]:
+    def step(later: tuple[Any, ...], time: jax.Array) -> tuple[tuple[Any, ...], Elimination]:
         own, link, next_own, pull, next_pull = later
         row = row_at(time)
         link, pull = link if row.linked is None else link + row.linked, pull + row.pull
@@ -75,14 +75,16 @@ def eliminate(row_at: Callable[[Any], Row], shape: tuple[int, ...]) -> Future:
             (turn.T @ force + gain2 @ whole_pull) * -1.0,
         )
         log_volume = (whole_pull.dot(covariance @ whole_pull) + jnp.log(covariance.determinant)) / 2
-        return earlier, Future(covariance.upper, link, pull, log_volume)
+        return earlier, Elimination(covariance.upper, link, pull, log_volume)
 
     zero = jnp.zeros(shape[1:])
     nothing = (zero,) * 3, Matrix(zero, zero, zero, zero), (zero,) * 3, Vector(zero, zero), Vector(zero, zero)
     return jax.lax.scan(step, nothing, jnp.arange(shape[0]), reverse=True)[1]
 
 
-def draw_shift(row_at: Callable[[Any], Row], future: Future, normals: Vector, uniforms: jax.Array) -> Vector:
+def draw_shift(
+    row_at: Callable[[Any], PathRow], eliminated: Elimination, normals: Vector, uniforms: jax.Array
+) -> Vector:
     """The shift of the path that these random numbers give.
 
     Before each location is drawn, its state may flip, by a Metropolis move with this and all later locations
@@ -91,9 +93,9 @@ def draw_shift(row_at: Callable[[Any], Row], future: Future, normals: Vector, un
 
     def step(before: tuple[Any, ...], now: tuple[Any, ...]) -> tuple[tuple[Any, ...], Vector]:
         shift, last_step, was_transient = before
-        time, future, noise, uniform = now
+        time, eliminated, noise, uniform = now
         row, following = row_at(time), row_at((time + 1) % len(uniforms))
-        covariance, pull = Matrix.symmetric(*future.covariance), future.pull - future.link.T @ shift
+        covariance, pull = Matrix.symmetric(*eliminated.covariance), eliminated.pull - eliminated.link.T @ shift
 
         def outcome(transient: bool) -> tuple[Vector, Any]:
             """The mean shift in this state, and the log of the state's likelihood."""
@@ -110,7 +112,7 @@ def draw_shift(row_at: Callable[[Any], Row], future: Future, normals: Vector, un
         new = jax.tree.map(lambda one, other: jnp.where(transient > 0, one, other), if_transient, if_search) + noise
         return (new, row.step + new - shift, transient), new
 
-    noise = Matrix.symmetric(*future.covariance).cholesky() @ normals
+    noise = Matrix.symmetric(*eliminated.covariance).cholesky() @ normals
     zero = jnp.zeros(uniforms.shape[1:])
-    rows = jnp.arange(len(uniforms)), future, noise, uniforms
+    rows = jnp.arange(len(uniforms)), eliminated, noise, uniforms
     return jax.lax.scan(step, (Vector(zero, zero), Vector(zero, zero), zero), rows)[1]

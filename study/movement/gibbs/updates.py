@@ -11,12 +11,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from ..plane import Matrix, Vector
-from ..process import N_BOUNDED, VARIATION_UNITS, Priors, process_at
+from ..process import BOUNDED, LOG_SIGMA, VARIATION_UNITS, MovementPriors, process_at
 
 LONGEST_STEP = 0.62
 """In posterior SDs. The trajectory then ends across the mode from its start, which halves the autocorrelation."""
 _LEAPFROGS = 4
 _LARGEST_RHO_LOGIT = 20.0  # beyond it, Σ is singular to rounding
+_SD_STEP = 1.7  # of the log of the population's SD, when there is one animal
 _TINY = 1e-300
 _UNITS = VARIATION_UNITS[:, None, None, None]
 
@@ -72,15 +73,15 @@ def _softplus(value: jax.Array) -> jax.Array:
 _softplus.defjvps(lambda tangent, _, value: tangent / (1 + jnp.exp(-value)))
 
 
-def log_prior(coordinates: jax.Array, priors: Priors, log_step: jax.Array) -> jax.Array:
+def log_prior(coordinates: jax.Array, priors: MovementPriors, log_step: jax.Array) -> jax.Array:
     """For each coordinate, up to a constant."""
-    a, b = np.array(priors.shapes).T[..., None, None, None]
-    normal = -(((coordinates[N_BOUNDED:] - log_step) / priors.log_sigma_sd) ** 2) / 2
-    return jnp.concatenate([_log_beta(coordinates[:N_BOUNDED], a, b), normal])
+    a, b = priors.beta_shapes[..., None, None, None]
+    normal = -(((coordinates[LOG_SIGMA] - log_step) / priors.log_sigma_sd) ** 2) / 2
+    return jnp.concatenate([_log_beta(coordinates[BOUNDED], a, b), normal])
 
 
-def prior_information(priors: Priors) -> np.ndarray:
-    a, b = np.array(priors.shapes).T
+def prior_information(priors: MovementPriors) -> np.ndarray:
+    a, b = priors.beta_shapes
     return np.append(a * b / (a + b + 1), [priors.log_sigma_sd**-2] * 2)[:, None, None, None]
 
 
@@ -110,7 +111,8 @@ def information(sums: Sums) -> jax.Array:
 
     def least_squares(part: StateSums) -> Matrix:
         along, across = part.lagged.xx + part.lagged.yy, part.lagged.yx - part.lagged.xy
-        return Matrix.rotation(along, across) * (1 / (part.previous[0] + part.previous[2] + _TINY))
+        xx, _, yy = part.previous
+        return Matrix.rotation(along, across) * (1 / (xx + yy + _TINY))
 
     def sharpness(part: StateSums) -> tuple[Any, Any]:
         """The curvatures in γ and across it, for θ near 0 or π."""
@@ -120,16 +122,14 @@ def information(sums: Sums) -> jax.Array:
     def switching(to_transient: Any, to_search: Any) -> Any:
         return (to_transient + 0.5) * (to_search + 0.5) / (to_transient + to_search + 1)
 
-    turns = least_squares(sums.transient), least_squares(sums.search)
-    scatter = _scatter(sums, turns)
+    turn1, turn2 = least_squares(sums.transient), least_squares(sums.search)
+    scatter = _scatter(sums, [turn1, turn2])
     covariance = (scatter + scatter.T) * (0.5 / sums.count)
     precision = covariance.inverse()
     (sharp1, across1), (sharp2, across2) = sharpness(sums.transient), sharpness(sums.search)
     # An estimate near a bound is moved a standard error inside, where most of the posterior lies.
-    gamma1 = jnp.clip(
-        jnp.sqrt(turns[0].determinant), jnp.minimum(sharp1**-0.5, 0.5), jnp.maximum(1 - sharp1**-0.5, 0.5)
-    )
-    gamma2 = jnp.minimum(jnp.sqrt(turns[1].determinant + 1 / sharp2), gamma1)
+    gamma1 = jnp.clip(jnp.sqrt(turn1.determinant), jnp.minimum(sharp1**-0.5, 0.5), jnp.maximum(1 - sharp1**-0.5, 0.5))
+    gamma2 = jnp.minimum(jnp.sqrt(turn2.determinant + 1 / sharp2), gamma1)
     ratio = jnp.minimum(gamma2 / gamma1, jnp.maximum(1 - sharp2**-0.5 / gamma1, 0.5))
     inflation = covariance.xx * precision.xx  # 1 / (1 - ρ²)
     return jnp.stack(
@@ -173,22 +173,22 @@ def hamiltonian_move(
 
 
 def draw_population(
-    key: jax.Array, population: Population, coordinates: jax.Array, priors: Priors, log_step: jax.Array
+    key: jax.Array, population: Population, coordinates: jax.Array, priors: MovementPriors, log_step: jax.Array
 ) -> Population:
     """The population given its animals."""
-    keys = jax.random.split(key, 4)
+    mean_key, accept_mean_key, sd_key, accept_sd_key = jax.random.split(key, 4)
     members = coordinates.shape[2]
     mean, sd = population
-    proposal = coordinates.mean(2, keepdims=True) + sd / np.sqrt(members) * jax.random.normal(keys[0], mean.shape)
+    proposal = coordinates.mean(2, keepdims=True) + sd / np.sqrt(members) * jax.random.normal(mean_key, mean.shape)
     log_ratio = log_prior(proposal, priors, log_step) - log_prior(mean, priors, log_step)
-    mean = jnp.where(accept(keys[1], log_ratio), proposal, mean)
+    mean = jnp.where(accept(accept_mean_key, log_ratio), proposal, mean)
 
     squares = ((coordinates - mean) ** 2).sum(2, keepdims=True)
-    log_factor = 1.7 / np.sqrt(members) * jax.random.normal(keys[2], sd.shape)
+    log_factor = _SD_STEP / np.sqrt(members) * jax.random.normal(sd_key, sd.shape)
     proposal = sd * jnp.exp(log_factor)
     log_ratio = (1 - members) * log_factor - squares * (proposal**-2 - sd**-2) / 2
-    log_ratio -= (proposal**2 - sd**2) / (2 * (priors.variation * _UNITS) ** 2)
-    return Population(mean, jnp.where(accept(keys[3], log_ratio), proposal, sd))
+    log_ratio -= (proposal**2 - sd**2) / (2 * (priors.variation_scale * _UNITS) ** 2)
+    return Population(mean, jnp.where(accept(accept_sd_key, log_ratio), proposal, sd))
 
 
 def move_population(
@@ -196,7 +196,7 @@ def move_population(
     population: Population,
     coordinates: jax.Array,
     sums: Sums,
-    priors: Priors,
+    priors: MovementPriors,
     log_step: jax.Array,
     size: jax.Array,
 ) -> tuple[Population, jax.Array, jax.Array]:
@@ -205,7 +205,7 @@ def move_population(
     This mixes where `draw_population` does not: when the animals are much alike.
     """
     deviates = (coordinates - population.mean) / population.sd
-    scale = priors.variation * _UNITS
+    scale = priors.variation_scale * _UNITS
 
     def log_density(position: jax.Array) -> jax.Array:
         mean, sd = jnp.split(position, 2)

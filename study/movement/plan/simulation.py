@@ -9,8 +9,7 @@ import numpy as np
 from ...definition import Data, Estimate, Estimates, Study
 from ...engines.splitmix import fast_key
 from ...planning.pilot import drawn
-from ..argos import ARGOS
-from ..simulator import observe
+from ..simulator import argos_errors, observe, times_of_fixes
 from ..simulator import simulate as built_in
 from ..studies import scoring
 from ..studies.catalogue import METHODS
@@ -38,35 +37,23 @@ def movement_study(draws: Mapping[str, np.ndarray], shares: Sequence[float], poo
         psi: float,
         gps_sd: float,
     ) -> tuple[Data, Data]:
-        of_draw, of_tracks, of_fixes, of_errors = jax.random.split(fast_key(jax.random.key_data(key)), 4)
+        of_draw, of_tracks, of_times, of_classes, of_errors = jax.random.split(fast_key(jax.random.key_data(key)), 5)
         turning = {"gamma1": gamma1, "gamma2": gamma2, "theta1": theta1, "theta2": theta2}
         others = {"alpha11": alpha11, "alpha21": alpha21, "rho": rho, "sigma_x": sigma_x, "sigma_y": sigma_y}
         values = drawn(of_draw, draws, **turning, **others, variation=variation, psi=psi, gps_sd=gps_sd)
         draw, psi, gps_sd = values.pop("draw"), values.pop("psi"), values.pop("gps_sd")
         values["delta_gamma"] = values.pop("gamma1") - values["gamma2"]
         data, truth = built_in(of_tracks, error="none", n_tracks=animals, n_locations=locations, **values)
+        if tag == "argos" or fixes != locations:
+            data["time"] = times_of_fixes(of_times, animals, locations, fixes, regular=tag == "gps")
         if tag == "argos":
-            data |= _argos_fixes(of_fixes, (animals, fixes), locations - 1, shares)
+            data |= argos_errors(of_classes, (animals, fixes), shares)
         else:
             data["scale"], psi = jnp.full((animals, fixes, 2), gps_sd), 1.0
-            if fixes != locations:
-                data["time"] = jnp.tile(np.linspace(0, locations - 1, fixes), (animals, 1))
-        if "time" in data:
-            data["time"] += locations * np.arange(animals)[:, None]
         data["fixes"] = observe(of_errors, truth["locations"], data, psi)
         return data, {**truth, "draw": draw}
 
     return Study(simulate, {pooling: METHODS[pooling]}, score=score)
-
-
-def _argos_fixes(key: jax.Array, shape: tuple[int, int], last: int, shares: Sequence[float]) -> Data:
-    """Random times from 0 to `last`, with a fix at each end, and the errors of random classes."""
-    of_times, of_classes = jax.random.uniform(key, (2, *shape))
-    elapsed = jnp.cumsum(-jnp.log1p(-of_times).at[:, 0].set(0), axis=1)
-    time = jnp.minimum(elapsed * last / elapsed[:, -1:], last).at[:, -1].set(last)
-    classes = (of_classes[..., None] > np.cumsum(shares)[:-1] / sum(shares)).sum(-1)
-    rows = jnp.asarray(list(ARGOS.values()))[classes]
-    return {"time": time, "scale": rows[..., :2], "df": rows[..., 2:4]}
 
 
 def score(estimates: Estimates, truth: Data) -> Estimates:

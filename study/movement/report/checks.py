@@ -22,49 +22,55 @@ from ...analysis.figures.style import (
     styled,
     text_width,
 )
+from ...definition import INTERVAL
+from ..tables import TrackTables
 
 _MOST_ANIMALS, _MOST_TRACES, _MOST_RESIDUALS = 40, 9, 20_000
+_QUANTILES = sorted([*INTERVAL, 0.25, 0.5, 0.75])
 _KINDS = {"ellipse": "Argos ellipse", "gps": "GPS", "sd": "stated SD"}
 _CLASS_ORDER = [*(f"class {name}" for name in "3210ABZ"), *_KINDS.values()]
 _SWITCHES = {"alpha11": "α₁₁: stays transient", "alpha21": "α₂₁: searching turns transient"}
 
 
 @styled()
-def switching(fit: Any) -> Figure | None:
+def switching(fit: TrackTables) -> Figure | None:
     """Jonsen, Figure 2: the switching probabilities of each animal, and of all pooled."""
     if not fit.switching:
         return None
     animals = list(dict.fromkeys(row.unit for row in fit.switching if row.unit))
-    units = [""] * any(not row.unit for row in fit.switching) + spread(animals, _MOST_ANIMALS)
+    pooled = [""] if any(not row.unit for row in fit.switching) else []
+    units = pooled + spread(animals, _MOST_ANIMALS)
     rows = [row for row in fit.switching if row.unit in units]
     poolings = list(dict.fromkeys(row.pooling for row in rows))
     colours = {pooling: VERMILION if pooling == "separate" else BLUE for pooling in poolings}
     labels = [short(unit) or "pooled" for unit in units]
     note = "Posterior medians with 50% and 95% intervals; the band repeats the pooled 95% interval."
-    note += " Hollow: did not converge." * any(not row.converged for row in rows)
-    note += f" {_MOST_ANIMALS} of {len(animals):,} animals are shown." * (len(animals) > _MOST_ANIMALS)
+    if not all(row.converged for row in rows):
+        note += " Hollow: did not converge."
+    if len(animals) > _MOST_ANIMALS:
+        note += f" {_MOST_ANIMALS} of {len(animals):,} animals are shown."
     legend = {pooling: Line2D([], [], color=colour, marker="o") for pooling, colour in colours.items()}
     size = (7 + max(text_width(label, SMALL) for label in labels), 0.16 * len(rows) + 0.08 * len(units) + 0.8)
     figure, (both,) = panels((1, 2), size, "Switching probabilities", note, legend, sharey=True)
-    doubled = len(rows) > len(units)
-    y = [units.index(row.unit) + 0.36 * doubled * bool(row.unit) * (poolings.index(row.pooling) - 0.5) for row in rows]
+    apart = 0.36 if len(rows) > len(units) else 0  # where an animal has a row for each pooling
+    y = [units.index(row.unit) + (apart * (poolings.index(row.pooling) - 0.5) if row.unit else 0) for row in rows]
     inks = [colours[row.pooling] for row in rows]
     for axes, (name, meaning) in zip(both, _SWITCHES.items(), strict=True):
-        limits = np.array([np.quantile(getattr(row, name), [0.025, 0.25, 0.5, 0.75, 0.975]) for row in rows]).T
-        for row, low, high in zip(rows, limits[0], limits[4], strict=True):
+        lower, first, median, third, upper = np.array([np.quantile(getattr(row, name), _QUANTILES) for row in rows]).T
+        for row, low, high in zip(rows, lower, upper, strict=True):
             if not row.unit:
                 axes.axvspan(low, high, color=BLUE, alpha=0.12, linewidth=0)
-        axes.hlines(y, limits[0], limits[4], inks, linewidth=1)
-        axes.hlines(y, limits[1], limits[3], inks, linewidth=3)
+        axes.hlines(y, lower, upper, inks, linewidth=1)
+        axes.hlines(y, first, third, inks, linewidth=3)
         faces = [ink if row.converged else "white" for ink, row in zip(inks, rows, strict=True)]
-        axes.scatter(limits[2], y, 26, faces, edgecolors=inks, zorder=3)
+        axes.scatter(median, y, 26, faces, edgecolors=inks, zorder=3)
         axes.set(xlim=(-0.02, 1.02), ylim=(len(units) - 0.4, -0.6), xlabel=meaning)
     both[0].set_yticks(range(len(units)), labels)
     return figure
 
 
 @styled()
-def traces(fit: Any) -> Figure | None:
+def traces(fit: TrackTables) -> Figure | None:
     """The chains of the parameters that have the fewest effective draws."""
     posterior = fit.posterior["posterior"]
     rows = fit.parameters[fit.parameters["quantity"].isin(list(posterior.data_vars))].dropna(subset="ess")
@@ -106,7 +112,7 @@ def residual_levels(fixes: pd.DataFrame) -> np.ndarray:
 
 
 @styled()
-def path_check(fit: Any) -> Figure:
+def path_check(fit: TrackTables) -> Figure:
     """How far the fixes lie from the path, and whether the error model expects that."""
     groups = by_error(fit.fixes)
     colours = {kind: COLOURS[index % len(COLOURS)] for index, kind in enumerate(groups)}
@@ -119,9 +125,9 @@ def path_check(fit: Any) -> Figure:
     figure, ((distances, shares),) = panels((1, 2), (9.0, 3.2), "The fitted path against the fixes", note, legend)
     nominal = np.linspace(0, 1, 51)
     for place, (kind, fixes) in enumerate(groups.items()):
-        limits = np.quantile(fixes["distance_km"].clip(lower=1e-4), [0.025, 0.25, 0.5, 0.75, 0.975])
-        distances.hlines([place] * 2, limits[:2], limits[:2:-1], colours[kind], linewidth=[1, 4])
-        distances.plot(limits[2], place, "o", color=INK, markerfacecolor="white", markersize=5)
+        lower, first, median, third, upper = np.quantile(fixes["distance_km"].clip(lower=1e-4), _QUANTILES)
+        distances.hlines([place] * 2, [lower, first], [upper, third], colours[kind], linewidth=[1, 4])
+        distances.plot(median, place, "o", color=INK, markerfacecolor="white", markersize=5)
         levels = np.sort(residual_levels(fixes))
         inside = np.searchsorted(levels, nominal, side="right") / len(levels)
         shares.plot(nominal, inside, color=colours[kind], linestyle=styles[kind])

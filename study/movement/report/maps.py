@@ -1,7 +1,6 @@
 """Fitted tracks, coloured by behavioural state: on maps, and against time (Jonsen, Figure 3)."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,6 +13,8 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from ...analysis.figures.style import BLUE, FAINT, INK, MUTED, SMALL, VERMILION, panels, short, styled
+from ..data.projection import Projection, nearest_turn
+from ..tables import TrackTables
 
 _UNCERTAIN, _FIX = "#e8dcae", "#b4bcc5"
 _STATE_COLOURS = LinearSegmentedColormap.from_list("state", [BLUE, _UNCERTAIN, VERMILION])
@@ -22,7 +23,7 @@ _COLUMNS = 3
 
 
 @styled()
-def maps(fit: Any, groups: dict[str, Sequence[str]], title: str) -> Figure:
+def maps(fit: TrackTables, groups: dict[str, Sequence[str]], title: str) -> Figure:
     """A map for each named group of animals, which must share a plane."""
     across = min(len(groups), _COLUMNS)
     down = -(-len(groups) // across)
@@ -46,7 +47,7 @@ def maps(fit: Any, groups: dict[str, Sequence[str]], title: str) -> Figure:
 
 
 @styled()
-def against_time(fit: Any, animals: Sequence[str]) -> Figure:
+def against_time(fit: TrackTables, animals: Sequence[str]) -> Figure:
     """Longitude and latitude against time, a row for each animal."""
     note = "Posterior means with their 95% intervals. Fixes far from the path are off the scale. Times are UTC."
     size = (9.6, 1.65 * len(animals) + 0.5)
@@ -82,7 +83,7 @@ def _legend() -> dict[str, Line2D]:
 
 
 def _near(degrees: np.ndarray, reference: np.ndarray) -> np.ndarray:
-    return reference + (degrees - reference + 180) % 360 - 180
+    return reference + nearest_turn(degrees - reference)
 
 
 def _segment_starts(states: pd.DataFrame) -> np.ndarray:
@@ -99,15 +100,16 @@ def _draw_track(axes: Axes, states: pd.DataFrame, path: np.ndarray, fixes: np.nd
     axes.scatter(path[shown, 0], path[shown, 1], s=size, c=colours, linewidth=0, zorder=3)
 
 
-def _degrees(value: float, coordinate: str, projection: Any, animal: str) -> str:
+def _degrees(value: float, coordinate: str, projection: Projection, animal: str) -> str:
     if coordinate == "lon":
         value = projection.wrapped(np.array([round(value, 6)]), animal)[0]
     value = round(value, 6)
-    hemisphere = ("EW" if coordinate == "lon" else "NS")[int(value < 0)] if value % 180 else ""
+    positive, negative = ("E", "W") if coordinate == "lon" else ("N", "S")
+    hemisphere = "" if value % 180 == 0 else negative if value < 0 else positive
     return f"{abs(value):.9g}°{hemisphere}"
 
 
-def _draw_graticule(axes: Axes, projection: Any, animal: str, lines: int) -> None:
+def _draw_graticule(axes: Axes, projection: Projection, animal: str, lines: int) -> None:
     """Meridians and parallels, labelled where they cross the bottom and left edges."""
     plane = projection.planes[animal]
     limits = axes.get_xlim(), axes.get_ylim()
@@ -129,7 +131,8 @@ def _draw_graticule(axes: Axes, projection: Any, animal: str, lines: int) -> Non
         along = along.clip(-90, 90) if name == "lon" else along
         ticks: dict[float, str] = {}
         for level in levels:
-            curve = np.column_stack(plane(*(np.full(121, level), along)[:: 1 - 2 * index]))
+            constant = np.full(len(along), level)
+            curve = np.column_stack(plane(constant, along) if name == "lon" else plane(along, constant))
             too_far = ~(np.hypot(*np.diff(curve, axis=0, prepend=curve[:1]).T) < np.ptp(limits[0]))
             curve[too_far] = np.nan  # a projection's cut must not be drawn across the map
             curves.append(curve)

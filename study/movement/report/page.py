@@ -3,13 +3,16 @@
 import os
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
 from ...analysis.figures.style import spread
 from ...analysis.report.display import rounded
 from ...analysis.report.page import Page
+from ...definition import LEVEL
+from ...io.durations import exactly
+from ...io.wording import plural
+from ..tables import TrackTables
 from .checks import by_error, path_check, residual_levels, switching, traces
 from .maps import against_time, maps
 
@@ -23,13 +26,14 @@ _MEANINGS = (
 _SUMMARIES = ("estimate", "sd", "lower", "upper")
 
 
-def write_tracks_report(fit: Any, path: str | os.PathLike[str]) -> Path:
-    """One self-contained page about a `study.movement.result.TrackFit`."""
-    page = Page("Behavioural states from tracks", f"Pooling: {fit.pooling}. Time step: {_duration(fit.step)}.")
+def write_tracks_report(fit: TrackTables, path: str | os.PathLike[str]) -> Path:
+    """One self-contained page about a fit."""
+    step = exactly(fit.step.total_seconds())
+    page = Page("Behavioural states from tracks", f"Pooling: {fit.pooling}. Time step: {step}.")
     animals = fit.states["id"].unique().tolist()
     page.headline(
         {
-            "animal" + "s" * (len(animals) != 1): len(animals),
+            plural(len(animals), "animal"): len(animals),
             "fixes fitted": len(fit.fixes),
             "rows left out": len(fit.left_out),
             "locations": len(fit.states),
@@ -41,22 +45,15 @@ def write_tracks_report(fit: Any, path: str | os.PathLike[str]) -> Path:
         page.notice("Some of this fit did not converge. See Convergence before relying on it.")
     for note in fit.notes:
         page.notice(note, "info")
-    if animals:
-        _add_tracks(page, fit, animals)
-        _add_parameters(page, fit)
-        _add_convergence(page, fit)
-        _add_path_check(page, fit)
+    _add_tracks(page, fit, animals)
+    _add_parameters(page, fit)
+    _add_convergence(page, fit)
+    _add_path_check(page, fit)
     _add_data(page, fit)
     return page.write(path)
 
 
-def _duration(step: pd.Timedelta) -> str:
-    seconds = step.total_seconds()
-    units = (("d", 86_400), ("h", 3600), ("min", 60))
-    return next((f"{seconds / size:g} {unit}" for unit, size in units if seconds % size == 0), f"{seconds:g} s")
-
-
-def _add_tracks(page: Page, fit: Any, animals: list[str]) -> None:
+def _add_tracks(page: Page, fit: TrackTables, animals: list[str]) -> None:
     shown = spread(animals, _MOST_ANIMALS)
     batches = [shown[start : start + _IN_A_FIGURE] for start in range(0, len(shown), _IN_A_FIGURE)]
     page.section("Maps")
@@ -70,7 +67,7 @@ def _add_tracks(page: Page, fit: Any, animals: list[str]) -> None:
         page.figure(against_time(fit, batch))
 
 
-def _add_parameters(page: Page, fit: Any) -> None:
+def _add_parameters(page: Page, fit: TrackTables) -> None:
     page.section("Parameters")
     page.text(_MEANINGS)
     page.figure(switching(fit))
@@ -87,12 +84,12 @@ def _readable(parameters: pd.DataFrame) -> pd.DataFrame:
     return rows.assign(ess=rows["ess"] // 1).rename(columns={"unit": "animal"})
 
 
-def _add_convergence(page: Page, fit: Any) -> None:
+def _add_convergence(page: Page, fit: TrackTables) -> None:
     page.section("Convergence")
     rows = fit.parameters
     page.facts(
         {
-            "Required": f"R-hat at most {fit.thresholds[0]:g} and ESS at least {fit.thresholds[1]:g}",
+            "Required": f"R-hat at most {fit.thresholds.rhat:g} and ESS at least {fit.thresholds.ess:g}",
             "Greatest R-hat": f"{rows['rhat'].max():.3f}",
             "Least ESS": f"{rows['ess'].min():,.0f}",
             "Sampling": f"{fit.chains} chains of up to {fit.sweeps:,} sweeps",
@@ -103,20 +100,21 @@ def _add_convergence(page: Page, fit: Any) -> None:
     page.figure(traces(fit))
 
 
-def _add_path_check(page: Page, fit: Any) -> None:
+def _add_path_check(page: Page, fit: TrackTables) -> None:
     page.section("Fit to the fixes")
     page.figure(path_check(fit))
+    distance, outside = "median distance (km)", "% of residuals outside the 95% interval"
     summary = pd.DataFrame(
         {
             "error": kind,
             "fixes": len(fixes),
-            "median distance (km)": fixes["distance_km"].median(),
-            "% of residuals outside the 95% interval": 100 * (residual_levels(fixes) > 0.95).mean(),
+            distance: fixes["distance_km"].median(),
+            outside: 100 * (residual_levels(fixes) > LEVEL).mean(),
             "outliers": fixes["outlier"].sum(),
         }
         for kind, fixes in by_error(fit.fixes).items()
     )
-    page.table(rounded(summary, dict.fromkeys(summary.columns[2:4], 2)), "By kind of error")
+    page.table(rounded(summary, {distance: 2, outside: 2}), "By kind of error")
     page.text("Outliers lie beyond the error model's 99.9% interval. They stay in the fit, but have little weight.")
     worst = fit.fixes[fit.fixes["outlier"]].sort_values("distance_km", ascending=False)
     if len(worst):
@@ -124,7 +122,7 @@ def _add_path_check(page: Page, fit: Any) -> None:
         page.table(listing, "Outliers, furthest first", folded=True, most=100)
 
 
-def _add_data(page: Page, fit: Any) -> None:
+def _add_data(page: Page, fit: TrackTables) -> None:
     page.section("Data")
     page.table(fit.animals.loc[:, (fit.animals != "").any()], "Animals")
     if len(fit.left_out):

@@ -8,17 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from ...analysis.figures.samples import first_estimates, samples_note, some_scenarios
-from ...analysis.figures.style import (
-    BLUE,
-    GREEN,
-    INK,
-    VERMILION,
-    panels,
-    short,
-    spread,
-    styled,
-    wrapped,
-)
+from ...analysis.figures.style import BLUE, GREEN, INK, VERMILION, panels, short, spread, styled, wrapped
 from ...analysis.measures.summary import open_source
 
 _POOLINGS = {"joint": BLUE, "hierarchical": GREEN, "separate": VERMILION}

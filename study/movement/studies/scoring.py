@@ -19,7 +19,8 @@ def score(estimates: Estimates, truth: Data) -> Estimates:
     verdicts = [np.asarray(estimates[name].converged).reshape(len(fitted), -1) for name in scored]
     converged = np.all(np.broadcast_arrays(*verdicts), axis=0) if verdicts else state.converged.all(-1)
     rmse = np.sqrt(((fitted - true) ** 2).mean(-1))
-    for name, value in (("state_rmse", rmse), ("kappa", cohens_kappa(fitted > 1.5, true == 2) + 0 * rmse)):
+    kappa = np.where(np.isfinite(rmse), cohens_kappa(fitted > 1.5, true == 2), np.nan)
+    for name, value in (("state_rmse", rmse), ("kappa", kappa)):
         scored[name] = Estimate(*np.broadcast_arrays(*Estimate(value, converged=converged)))
     return scored
 

@@ -1,0 +1,42 @@
+"""A fit of real tracks, as tables in the user's own ids, times and degrees."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from ..engines.diagnostics import Thresholds
+from .data.projection import Projection
+
+
+class Switches(NamedTuple):
+    """Draws of the switching probabilities of one animal or, where `unit` is "", of all."""
+
+    unit: str
+    pooling: str
+    alpha11: np.ndarray
+    alpha21: np.ndarray
+    converged: bool
+
+
+@dataclass(frozen=True)
+class TrackTables:
+    """All that the report shows. docs/fitting-tracks.md describes the tables."""
+
+    pooling: str
+    step: pd.Timedelta
+    converged: bool
+    chains: int
+    sweeps: int
+    thresholds: Thresholds = field(repr=False)
+    projection: Projection = field(repr=False)
+    notes: list[str]
+    states: pd.DataFrame = field(repr=False)
+    parameters: pd.DataFrame = field(repr=False)
+    fixes: pd.DataFrame = field(repr=False)
+    animals: pd.DataFrame = field(repr=False)
+    left_out: pd.DataFrame = field(repr=False)
+    switching: list[Switches] = field(repr=False)
+    posterior: xr.DataTree = field(repr=False)
