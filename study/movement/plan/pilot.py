@@ -11,14 +11,13 @@ import xarray as xr
 
 from ...errors import InputError
 from ...planning.pilot import Pilot
-from ..argos import ARGOS
+from ..argos import ARGOS, USUAL_SHARES
 from ..fit.result import TrackFit
 from ..process import PARAMETERS, VARIATION_UNITS
 
 Fitted = TrackFit | str | os.PathLike[str]
 _TOO_VAGUE = dict.fromkeys(("gamma1", "gamma2", "alpha11", "alpha21"), 0.5)
 _FEWEST_CLASSED = 100
-USUAL_SHARES = tuple(each.share for each in ARGOS.values())
 
 
 class Tracking(NamedTuple):

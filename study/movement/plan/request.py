@@ -20,9 +20,10 @@ from ...planning.ranges import Levels, checked_costs, crossed, ladder, numbers
 from ...planning.result import Plan
 from ...planning.search import Pace
 from ...planning.wording import money
+from ..argos import USUAL_SHARES
 from ..process import PARAMETERS
 from ..simulator import simulate
-from .pilot import USUAL_SHARES, Fitted, Tracking, pilot_from
+from .pilot import Fitted, Tracking, pilot_from
 from .simulation import movement_study
 
 _TAGS = {"argos": "Argos", "gps": "GPS"}
