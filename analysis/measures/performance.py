@@ -37,12 +37,23 @@ def performance(frames: Frames | Iterable[pd.DataFrame], *, include_unconverged:
     `frames` are the cell's tidy frames, whose `method` and `quantity` are categorical. Give a function that reads
     them afresh, such as `lambda: store.frames(cell)`, and they are never all in memory.
     """
+    for batch in _one_cell(frames, include_unconverged):
+        return measure(batch).drop(columns="cell").reset_index(drop=True)
+    return pd.DataFrame(columns=COLUMNS)
+
+
+def terms(rows: pd.DataFrame, name: str) -> pd.Series:
+    """By replicate, the terms that a measure such as "mse" or "power" averages, for one method and quantity."""
+    blocks = (block for batch in _one_cell([rows], include_unconverged=True) for block in batch.blocks())
+    each = [pd.Series({"mean": block.estimate, **_plain_terms(block)}[name], block.replicate) for block in blocks]
+    return pd.concat(each).groupby(level=0).mean()
+
+
+def _one_cell(frames: Frames | Iterable[pd.DataFrame], include_unconverged: bool) -> Iterable[CellSet]:
     read = frames if callable(frames) else list(frames).__iter__
     first = next(iter(read()), pd.DataFrame(columns=["method", "quantity"]))
     methods, quantities = (first[name].astype("category").cat.categories.tolist() for name in ("method", "quantity"))
-    for batch in batches([(0, read)], methods, quantities, include_unconverged):
-        return measure(batch).drop(columns="cell").reset_index(drop=True)
-    return pd.DataFrame(columns=COLUMNS)
+    return batches([(0, read)], methods, quantities, include_unconverged)
 
 
 def with_mcse(names: Iterable[str]) -> list[str]:

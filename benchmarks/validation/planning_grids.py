@@ -19,6 +19,7 @@ from distributed import LocalCluster
 import study
 from study.design.seeds import key_words
 from study.engines.computing import computing
+from study.planning.aims import Rmse
 from study.planning.planner import design_of
 from study.runner.fitting import Fitter
 
@@ -98,8 +99,8 @@ class Grid:
         with computing():
             simulated = self.fitter.simulator.replicates(levels, replicates)
             fits = self.fitter.estimates(method, key_words(GRID_SEED, levels, replicates, method), simulated)
-        own = fits[self.quantities["rmse"]]
-        error = own.estimate - simulated.truth[self.quantities["rmse"]]
+        own = fits[self.quantities[Rmse]]
+        error = own.estimate - simulated.truth[self.quantities[Rmse]]
         losses = {"rmse": error**2, "bias": error, "interval_width": own.upper - own.lower}
         if "effect" in fits:
             losses["power"] = 1.0 * ((fits["effect"].lower > 0) | (fits["effect"].upper < 0))

@@ -1,6 +1,6 @@
 """What the two `study plan` commands share."""
 
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, Namespace, _ArgumentGroup
 from typing import Any
 
 from ..errors import InputError
@@ -16,7 +16,7 @@ def add_aim(parser: ArgumentParser, targets: dict[str, str]) -> None:
     aim.add_argument("--measure", help=f"what a budget alone is spent on: {', '.join(targets)}")
 
 
-def add_costs(parser: ArgumentParser, costs: dict[str, str]) -> Any:
+def add_costs(parser: ArgumentParser, costs: dict[str, str]) -> _ArgumentGroup:
     group = parser.add_argument_group("costs, in any one unit")
     for name, meaning in costs.items():
         group.add_argument(f"--cost-{name}", type=float, metavar="COST", help=meaning)

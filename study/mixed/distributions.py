@@ -9,7 +9,10 @@ from numpyro.distributions import Distribution, constraints
 
 from . import quadrature
 from .events import count_events
-from .quadrature import log_gamma
+from .quadrature import log_gamma, stage
+
+POINTS = 7
+"""Of the quadrature over an observation's own log rate, by default."""
 
 
 class PoissonLogNormal(Distribution):
@@ -19,7 +22,7 @@ class PoissonLogNormal(Distribution):
     support = constraints.nonnegative_integer
     pytree_aux_fields = ("points",)
 
-    def __init__(self, loc: Any, scale: Any, points: int = 7) -> None:
+    def __init__(self, loc: Any, scale: Any, points: int = POINTS) -> None:
         self.loc, self.scale, self.points = loc, scale, points
         super().__init__(jnp.broadcast_shapes(jnp.shape(loc), jnp.shape(scale)), validate_args=False)
 
@@ -48,7 +51,7 @@ class NegativeBinomial(Distribution):
         return count_events(events, jnp.exp(self.log_mean) * relative)
 
     def log_prob(self, value: Any) -> jax.Array:
-        stage, dispersion = jax.lax.optimization_barrier, self.dispersion
+        dispersion = self.dispersion
         ways = log_gamma(value + dispersion) - log_gamma(dispersion) - log_gamma(value + 1)
         log_odds = self.log_mean - jnp.log(dispersion)
         return ways + value * log_odds - (value + dispersion) * stage(jnp.log1p(stage(jnp.exp(log_odds))))
@@ -75,11 +78,13 @@ class RepeatedCounts(Distribution):
     def log_prob(self, value: Any) -> jax.Array:
         def log_likelihood(log_mean: jax.Array) -> jax.Array:
             # Individuals lie along the last axis, which a CPU vectorises.
-            return jax.lax.optimization_barrier(self.given(log_mean[:, None]).log_prob(value.T)).sum(1)
+            return stage(self.given(log_mean[:, None]).log_prob(value.T)).sum(1)
 
         weight = 1 / (1 + self.sigma**2 * (value.mean(-1) + 0.5))
         count, exposure = weight * value.sum(-1), weight * value.shape[-1]
-        return quadrature.integrate_log_rate(log_likelihood, self.log_mean, self.individual_sd, count, exposure, 5)
+        return quadrature.integrate_log_rate(
+            log_likelihood, self.log_mean, self.individual_sd, count, exposure, points=5
+        )
 
 
 class CountAndOutcome(Distribution):

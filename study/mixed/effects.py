@@ -2,7 +2,7 @@
 
 Effects are drawn from coarse to fine. Each is an affine function of a raw coordinate, with the mean and SD that it
 would have, given the coarser ones, if the data were normal. That removes the funnels and ridges that slow a sampler
-down. It is an exact change of variables: a poor pilot fit costs speed, never accuracy.
+down. It is an exact change of variables: a poor rough fit costs speed, never accuracy.
 """
 
 from collections.abc import Sequence
@@ -16,11 +16,11 @@ import numpyro.distributions as dist
 
 from .priors import Priors
 
-_PILOT_SWEEPS = 25
+_ROUGH_SWEEPS = 25
 
 
 class Grouping(NamedTuple):
-    """A grouping factor, and what the pilot fit learnt of it."""
+    """A grouping factor, and what the rough fit learnt of it."""
 
     level: Any
     """Of each row."""
@@ -54,10 +54,10 @@ class Effects(NamedTuple):
     """Of each row, before any offset."""
 
 
-def sample_effects(response: jax.Array, basis: jax.Array, priors: Priors, pilot: RoughFit | None = None) -> Effects:
-    """`basis` holds uncorrelated covariates of mean 0 and SD 1. Random intercepts come with a pilot fit."""
+def sample_effects(response: jax.Array, basis: jax.Array, priors: Priors, rough: RoughFit | None = None) -> Effects:
+    """`basis` holds uncorrelated covariates of mean 0 and SD 1. Random intercepts come with a rough fit."""
     prior_sds = np.array([priors.intercept_sd] + [priors.slope_sd] * basis.shape[1])
-    if pilot is None:
+    if rough is None:
         start = jnp.zeros(len(prior_sds)).at[0].set(jnp.log(response.mean() + 1e-3))
         coefficients = numpyro.sample("coefficients", dist.Normal(0, prior_sds), infer={"start": start})
         fixed = basis @ coefficients[1:]
@@ -65,22 +65,22 @@ def sample_effects(response: jax.Array, basis: jax.Array, priors: Priors, pilot:
 
     sds = [
         numpyro.sample(f"group_sd_{number}", dist.HalfNormal(priors.group_sd), infer={"start": grouping.sd})
-        for number, grouping in enumerate(pilot.groupings)
+        for number, grouping in enumerate(rough.groupings)
     ]
-    variances = pilot.variances + sum(sd**2 * each.leverage for sd, each in zip(sds, pilot.groupings, strict=True))
+    variances = rough.variances + sum(sd**2 * each.leverage for sd, each in zip(sds, rough.groupings, strict=True))
     spread = (1 / variances + prior_sds**-2) ** -0.5
-    coefficients = _sample_shifted("coefficients", prior_sds, pilot.coefficients * spread**2 / variances, spread)
+    coefficients = _sample_shifted("coefficients", prior_sds, rough.coefficients * spread**2 / variances, spread)
     fixed = basis @ coefficients[1:]
     log_mean, by_level = coefficients[0] + fixed, []
-    pilot_log_mean = pilot.coefficients[0] + basis @ pilot.coefficients[1:]
-    for number, (sd, grouping) in enumerate(zip(sds, pilot.groupings, strict=True)):
+    rough_log_mean = rough.coefficients[0] + basis @ rough.coefficients[1:]
+    for number, (sd, grouping) in enumerate(zip(sds, rough.groupings, strict=True)):
         level, weight = grouping.level, grouping.weight
-        explained = jax.ops.segment_sum(weight * (log_mean - pilot_log_mean), level, len(grouping.score))
+        explained = jax.ops.segment_sum(weight * (log_mean - rough_log_mean), level, len(grouping.score))
         variance = 1 / (sd**-2 + grouping.information)
         by_level.append(
             _sample_shifted(f"effects_{number}", sd, variance * (grouping.score - explained), variance**0.5)
         )
-        log_mean, pilot_log_mean = log_mean + by_level[-1][level], pilot_log_mean + grouping.effect[level]
+        log_mean, rough_log_mean = log_mean + by_level[-1][level], rough_log_mean + grouping.effect[level]
     return Effects(coefficients[0], coefficients[1:], jnp.array(sds), by_level, fixed, log_mean)
 
 
@@ -113,7 +113,7 @@ def fit_roughly(
         mean = np.exp(log_mean)
         return 1 / (poisson_share / mean + excess * mean ** (power - 2)), response / mean - 1
 
-    for _ in range(_PILOT_SWEEPS):
+    for _ in range(_ROUGH_SWEEPS):
         weight, residual = working()
         information = (design.T * weight) @ design + np.eye(len(coefficients))
         step = np.clip(np.linalg.solve(information, (weight * residual) @ design), -0.5, 0.5)

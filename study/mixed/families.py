@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpyro
 import numpyro.distributions as dist
 
-from .distributions import NegativeBinomial, PoissonLogNormal
+from .distributions import POINTS, NegativeBinomial, PoissonLogNormal
 from .priors import Priors
 from .renewal import RefractoryLogNormal, RefractoryTable
 from .tweedie import LEAST_POWER, MOST_POWER, TweedieLogNormal
@@ -30,38 +30,37 @@ class Scatter(NamedTuple):
     """From the log of the mean to the intercept that lme4 or glmmTMB would give."""
 
 
-def _sample_sigma(response: jax.Array, priors: Priors) -> jax.Array:
-    start = 0.7 * jnp.log(response + 0.5).std() + 0.01
-    return numpyro.sample("sigma", dist.HalfNormal(priors.sigma_sd), infer={"start": start})
+def sample_log_rate_sd(name: str, counts: jax.Array, prior_sd: float) -> jax.Array:
+    """A half-normal SD of log rates, which an engine starts somewhat below that of the log `counts`."""
+    start = 0.7 * jnp.log(counts + 0.5).std() + 0.01
+    return numpyro.sample(name, dist.HalfNormal(prior_sd), infer={"start": start})
 
 
 def _lognormal(
-    sigma: jax.Array, distribution: Callable[..., dist.Distribution], error_variance: Any, **parameters: Any
+    response: jax.Array,
+    priors: Priors,
+    distribution: Callable[..., dist.Distribution],
+    error_variance: Callable[[jax.Array, jax.Array], jax.Array],
+    **parameters: jax.Array,
 ) -> Scatter:
-    shift = -(sigma**2) / 2
-    return Scatter(
-        lambda log_mean: distribution(log_mean + shift, sigma),
-        sigma,
-        error_variance,
-        {"sigma": sigma, **parameters},
-        shift,
-    )
+    sigma = sample_log_rate_sd("sigma", response, priors.sigma_sd)
+    shift, reported = -(sigma**2) / 2, {"sigma": sigma, **parameters}
+    return Scatter(lambda log_mean: distribution(log_mean + shift, sigma), sigma, error_variance, reported, shift)
 
 
-def poisson_lognormal(response: jax.Array, priors: Priors, points: int = 7) -> Scatter:
-    return _lognormal(_sample_sigma(response, priors), partial(PoissonLogNormal, points=points), lambda mean, _: mean)
+def poisson_lognormal(response: jax.Array, priors: Priors, points: int = POINTS) -> Scatter:
+    return _lognormal(response, priors, partial(PoissonLogNormal, points=points), lambda mean, _: mean)
 
 
 def negative_binomial(response: jax.Array, priors: Priors) -> Scatter:
-    sigma = _sample_sigma(response, priors)
+    sigma = sample_log_rate_sd("sigma", response, priors.sigma_sd)
     dispersion = 1 / (jnp.expm1(sigma**2) + 1e-8)
     distribution = partial(NegativeBinomial, dispersion=dispersion)
     return Scatter(distribution, sigma, lambda mean, _: mean, {"dispersion": dispersion})
 
 
 def refractory(response: jax.Array, priors: Priors, table: RefractoryTable) -> Scatter:
-    distribution = partial(RefractoryLogNormal, table=table)
-    return _lognormal(_sample_sigma(response, priors), distribution, lambda mean, _: mean / table.shape)
+    return _lognormal(response, priors, partial(RefractoryLogNormal, table=table), lambda mean, _: mean / table.shape)
 
 
 def tweedie(response: jax.Array, priors: Priors, unit: Any) -> Scatter:
@@ -69,7 +68,8 @@ def tweedie(response: jax.Array, priors: Priors, unit: Any) -> Scatter:
     power = numpyro.sample("power", dist.Uniform(LEAST_POWER, MOST_POWER), infer={"start": 1.5})
     dispersion = numpyro.sample("relative_dispersion", dist.LogNormal(-1, 2), infer={"start": response.var() / 3})
     return _lognormal(
-        _sample_sigma(response, priors),
+        response,
+        priors,
         partial(TweedieLogNormal, dispersion=dispersion, power=power),
         lambda mean, variance: dispersion * mean**power * jnp.exp(power * (power - 1) * variance / 2),
         power=power,

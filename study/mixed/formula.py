@@ -1,7 +1,7 @@
 """lme4-style formulas, parsed and turned into matrices by the `formulae` library."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
 from types import SimpleNamespace
@@ -99,10 +99,12 @@ class Formula:
 
 
 def _respelt(token: str) -> str:
-    return "**" if token == "^" else token if token.startswith("`") else f"`{token}`"
+    if token == "^":
+        return "**"
+    return token if token.startswith("`") else f"`{token}`"
 
 
-def _evaluated(terms: Any, rows: pd.DataFrame) -> Any:
+def _evaluated(terms: Sequence[Any], rows: pd.DataFrame) -> Any:
     try:
         with np.errstate(all="ignore"):
             # Terms share their parts, and formulae would give a shared part one coding for all of them.
@@ -126,12 +128,13 @@ class Covariates:
     """For other values of the covariates."""
 
     @classmethod
-    def of(cls, terms: Any, rows: pd.DataFrame) -> "Covariates":
+    def of(cls, terms: Sequence[Any], rows: pd.DataFrame) -> "Covariates":
         _check_width(terms, rows)
         evaluated = _evaluated(terms or [Intercept()], rows)
         names = [label for term in evaluated.terms.values() for label in term.labels]
         matrix = evaluated.design_matrix.astype(float)
-        for row, column in np.argwhere(~np.isfinite(matrix))[:1]:
+        if not np.isfinite(matrix).all():
+            row, column = np.argwhere(~np.isfinite(matrix))[0]
             raise InputError(f"Row {rows.index[row]}: {names[column]} is not a finite number.")
 
         kept, _ = _independent(matrix)
@@ -152,7 +155,7 @@ class Covariates:
         return cls([names[column] for column in kept], aliased, basis, to_coefficients, basis_at)
 
 
-def _check_width(terms: Any, rows: pd.DataFrame) -> None:
+def _check_width(terms: Sequence[Any], rows: pd.DataFrame) -> None:
     levels = {name: len(rows[name].cat.categories) for name in rows.select_dtypes("category")}
     widths = {term.name: np.prod([levels.get(name, 2) - 1.0 for name in term.var_names]) for term in terms}
     if sum(widths.values()) > MOST_COEFFICIENTS:

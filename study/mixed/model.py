@@ -22,10 +22,10 @@ def count_as_response(
     family: Family,
     priors: Priors,
     offset: Any = 0,
-    pilot: RoughFit | None = None,
+    rough: RoughFit | None = None,
 ) -> tuple[Effects, Scatter]:
     """A generalised linear mixed model with a log link."""
-    effects, scatter = sample_effects(response, basis, priors, pilot), family(response, priors)
+    effects, scatter = sample_effects(response, basis, priors, rough), family(response, priors)
     numpyro.sample("response", scatter.distribution(effects.log_mean + offset), obs=response)
     return effects, scatter
 
@@ -77,5 +77,6 @@ def observe_count_and_outcome(
 ) -> None:
     """One count for each outcome. The two logs are of means, which the row's own lognormal variation multiplies."""
     exposure = jnp.exp(log_mean - log_relative_rate)
-    pair = CountAndOutcome(log_relative_rate - sigma**2 / 2, sigma, *outcome[:3], exposure)
+    location = log_relative_rate - sigma**2 / 2
+    pair = CountAndOutcome(location, sigma, outcome.level, outcome.slope, outcome.residual_sd, exposure)
     numpyro.sample("count_and_outcome", pair, obs=jnp.stack([count, value], -1))

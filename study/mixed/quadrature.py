@@ -18,7 +18,7 @@ _MOST_EXPONENT = 60.0  # keeps a 32-bit sum finite at absurd parameters
 _NEGLIGIBLE = 8.0  # the fall in log density beyond which the trapezoid rule need not look
 
 # A CPU overlaps the work on neighbouring elements only in short loops, so XLA's long fused ones are 3 times slower.
-_stage = jax.lax.optimization_barrier
+stage = jax.lax.optimization_barrier
 
 
 class Mode(NamedTuple):
@@ -39,7 +39,7 @@ def log_gamma(x: Any) -> jax.Array:
     rising = x * (x + 1.0) * (x + 2.0) * (x + 3.0) * (x + 4.0) * (x + 5.0)
     square = 1 / far**2
     series = (1 / 12 - square * (1 / 360 - square * (1 / 1260 - square / 1680))) / far
-    return _stage((far - 0.5) * jnp.log(far) - far + np.log(2 * np.pi) / 2 + series - jnp.log(rising))
+    return stage((far - 0.5) * jnp.log(far) - far + np.log(2 * np.pi) / 2 + series - jnp.log(rising))
 
 
 def _single(*arrays: Any) -> list[jax.Array]:
@@ -49,12 +49,12 @@ def _single(*arrays: Any) -> list[jax.Array]:
 @jax.custom_jvp
 def _mode_shift(count: jax.Array, location: jax.Array, variance: jax.Array) -> jax.Array:
     """The mode's distance d from `location`, which solves d + variance exp(location + d) = variance count."""
-    pull, offset = _stage(_single(variance * count, jnp.log(variance) + location))
-    shift = _stage(jnp.minimum(pull, jnp.log(jnp.maximum(offset + pull, 1)) - offset))  # Lambert's W, roughly
+    pull, offset = stage(_single(variance * count, jnp.log(variance) + location))
+    shift = stage(jnp.minimum(pull, jnp.log(jnp.maximum(offset + pull, 1)) - offset))  # Lambert's W, roughly
     for _ in range(2):  # Halley's method
         bend = jnp.exp(offset + shift)
         error = shift + bend - pull
-        shift = _stage(shift - error * (1 + bend) / ((1 + bend) ** 2 - error * bend / 2))
+        shift = stage(shift - error * (1 + bend) / ((1 + bend) ** 2 - error * bend / 2))
     return shift.astype(jnp.result_type(location, variance))
 
 
@@ -69,11 +69,11 @@ def _mode_shift_jvp(primals: tuple[jax.Array, ...], tangents: tuple[jax.Array, .
 def find_mode(count: jax.Array, location: jax.Array, scale: jax.Array) -> Mode:
     variance = scale**2 + _LEAST_VARIANCE
     shift = _mode_shift(count, location, variance)
-    rate = _stage(jnp.exp(location + shift))
+    rate = stage(jnp.exp(location + shift))
     peak = count * (location + shift) - rate - shift * (shift * (0.5 / variance)) - log_gamma(count + 1)
-    rate, variance = _stage(_single(rate, variance))
+    rate, variance = stage(_single(rate, variance))
     narrowing = 1 + variance * rate
-    return Mode(peak, *_stage((jnp.log(narrowing) / 2, rate, jnp.sqrt(variance / narrowing))))
+    return Mode(peak, *stage((jnp.log(narrowing) / 2, rate, jnp.sqrt(variance / narrowing))))
 
 
 def _beyond_square(t: jax.Array, exp_t: jax.Array) -> jax.Array:
@@ -89,13 +89,13 @@ def poisson_lognormal(count: jax.Array, location: jax.Array, scale: jax.Array, p
         return mode.peak - mode.narrowing
     nodes, weights = np.polynomial.hermite_e.hermegauss(points)
     shares = (weights / weights.sum()).tolist()
-    total: Any = shares[points // 2] * (points % 2)
+    total: Any = shares[points // 2] if points % 2 else 0.0
     for node, weight in zip(nodes[: points // 2].tolist(), shares, strict=False):  # mirrored pairs share an exp
         t = node * mode.width
-        growth = _stage(jnp.exp(t))
-        left, right = _stage((mode.rate * _beyond_square(t, growth), mode.rate * _beyond_square(-t, 1 / growth)))
+        growth = stage(jnp.exp(t))
+        left, right = stage((mode.rate * _beyond_square(t, growth), mode.rate * _beyond_square(-t, 1 / growth)))
         total += weight * (jnp.exp(-left) + jnp.exp(-right))
-    return mode.peak + _stage(jnp.log(_stage(total)) - mode.narrowing)
+    return mode.peak + stage(jnp.log(stage(total)) - mode.narrowing)
 
 
 def poisson_lognormal_with_outcome(
@@ -108,13 +108,13 @@ def poisson_lognormal_with_outcome(
     """
     mode = find_mode(count, location, scale)
     slope = slope * mode.rate
-    joint = Joint(*_stage(jnp.broadcast_arrays(*_single(mode.rate, mode.width, gap - slope, slope))))
-    lower, upper, least_fall = _stage(Joint(*jax.lax.stop_gradient(tuple(joint))).bracket())
+    joint = Joint(*stage(jnp.broadcast_arrays(*_single(mode.rate, mode.width, gap - slope, slope))))
+    lower, upper, least_fall = stage(Joint(*jax.lax.stop_gradient(tuple(joint))).bracket())
     levels = np.linspace(0.5 / points, 1 - 0.5 / points, points, dtype=np.float32).reshape(-1, *[1] * lower.ndim)
     heights = jnp.minimum(least_fall - joint.fall(lower + (upper - lower) * levels), _MOST_EXPONENT)
-    total = sum(_stage(jnp.exp(_stage(heights))))
-    correction = jnp.log(_stage(total) * (upper - lower) * (1 / (2 * np.pi * points))) - least_fall
-    return mode.peak + _stage(correction - mode.narrowing)
+    total = sum(stage(jnp.exp(stage(heights))))
+    correction = jnp.log(stage(total) * (upper - lower) * (1 / (2 * np.pi * points))) - least_fall
+    return mode.peak + stage(correction - mode.narrowing)
 
 
 class Joint(NamedTuple):
@@ -142,25 +142,25 @@ class Joint(NamedTuple):
         residual, slope = jnp.where(self.slope < 0, -self.residual, self.residual), jnp.abs(self.slope) + 1e-20
 
         def where_residual_is(value: Any) -> jax.Array:
-            return _stage(jnp.log1p(jnp.maximum((residual - value) / slope, -1)) / self.width)
+            return stage(jnp.log1p(jnp.maximum((residual - value) / slope, -1)) / self.width)
 
         sharpness = slope * self.width**2  # start as if the rate were normal
-        x = _stage(jnp.log1p(jnp.maximum(residual * sharpness / (1 + slope * sharpness), -0.9)) / self.width)
+        x = stage(jnp.log1p(jnp.maximum(residual * sharpness / (1 + slope * sharpness), -0.9)) / self.width)
         for _ in range(2):  # Newton's method, never trusting less curvature than Gauss-Newton would
-            growth, _, gradient = _stage(self._parts(x))
+            growth, _, gradient = stage(self._parts(x))
             left, steepness = residual - slope * growth, slope * self.width * (1 + growth)
             curvature = (
                 1 + self.rate * self.width**2 * growth + steepness * (steepness - self.width * jnp.minimum(left, 0))
             )
-            x = _stage(x - jnp.clip((gradient - steepness * left) / curvature, -1 / self.width, 1 / self.width))
-        least_fall = _stage(self.fall(x))
+            x = stage(x - jnp.clip((gradient - steepness * left) / curvature, -1 / self.width, 1 / self.width))
+        least_fall = stage(self.fall(x))
 
         # Neither factor alone may fall by more than the two together are allowed to.
-        reach = _stage(jnp.sqrt(2 * (least_fall + _NEGLIGIBLE)))
+        reach = stage(jnp.sqrt(2 * (least_fall + _NEGLIGIBLE)))
 
         def count_bound(x: jax.Array) -> jax.Array:
             _, fall, gradient = self._parts(x)
-            return _stage(x - (fall - least_fall - _NEGLIGIBLE) / gradient)  # convex, so this errs outwards
+            return stage(x - (fall - least_fall - _NEGLIGIBLE) / gradient)  # convex, so this errs outwards
 
         lower = jnp.maximum(count_bound(-reach), where_residual_is(reach))
         return lower, jnp.minimum(count_bound(reach), where_residual_is(-reach)), least_fall
@@ -182,21 +182,21 @@ def integrate_log_rate(
 
     def log_integrand(centre: jax.Array, width: jax.Array, nodes: np.ndarray) -> jax.Array:
         u = centre + width * nodes.reshape(-1, *[1] * centre.ndim)
-        return _stage(log_likelihood(location + scale * u) - u**2 / 2)
+        return stage(log_likelihood(location + scale * u) - u**2 / 2)
 
     count, typical, spread = jax.lax.stop_gradient((count, location + jnp.log(exposure), scale))
     shift = _mode_shift(count, typical, spread**2 + _LEAST_VARIANCE)
-    centre, width = _stage((shift / spread, jax.lax.rsqrt(1 + spread**2 * jnp.exp(typical + shift))))
+    centre, width = stage((shift / spread, jax.lax.rsqrt(1 + spread**2 * jnp.exp(typical + shift))))
     left, middle, right = jax.lax.stop_gradient(log_integrand(centre, width, np.array([-1.0, 0, 1])))
     curvature = jnp.clip(2 * middle - left - right, 0.05, 20)
-    centre, width = _stage((centre + width * (right - left) / (2 * curvature), width * jax.lax.rsqrt(curvature)))
+    centre, width = stage((centre + width * (right - left) / (2 * curvature), width * jax.lax.rsqrt(curvature)))
 
     nodes, weights = np.polynomial.hermite_e.hermegauss(points)
     heights = log_integrand(centre, width, nodes)
     peak = jax.lax.stop_gradient(functools.reduce(jnp.maximum, heights))
     weights = weights * np.exp(nodes**2 / 2) / weights.sum()
-    terms = _stage(jnp.exp(heights - peak))
-    return peak + _stage(jnp.log(width * sum(weight * term for weight, term in zip(weights, terms, strict=True))))
+    terms = stage(jnp.exp(heights - peak))
+    return peak + stage(jnp.log(width * sum(weight * term for weight, term in zip(weights, terms, strict=True))))
 
 
 def interpolate(tables: jax.Array, row: Any, knot: jax.Array) -> jax.Array:

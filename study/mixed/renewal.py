@@ -9,7 +9,7 @@ from numpyro.distributions import Distribution, constraints
 from scipy.special import gammainc, gammaincc
 
 from .events import count_events
-from .quadrature import integrate_log_rate, interpolate
+from .quadrature import integrate_log_rate, interpolate, stage
 
 _REACH, _KNOTS = 16.0, 257  # of each likelihood's table, in its own standard errors
 
@@ -65,7 +65,7 @@ class RefractoryLogNormal(Distribution):
     def log_prob(self, value: Any) -> jax.Array:
         shape, counts, log_likelihoods = self.table
         row = jnp.searchsorted(counts, value, method="scan_unrolled")
-        row, centre, precision = jax.lax.optimization_barrier((row, jnp.log(value + 0.5), shape * (value + 0.5)))
+        row, centre, precision = stage((row, jnp.log(value + 0.5), shape * (value + 0.5)))
 
         def log_likelihood(log_mean: jax.Array) -> jax.Array:
             knot = ((log_mean - centre) * jnp.sqrt(precision) + _REACH) * ((_KNOTS - 1) / (2 * _REACH))

@@ -1,7 +1,7 @@
 """How a design's measure varies over a pilot's posterior, told apart from Monte Carlo noise.
 
-Each replicate has a draw of its own, so its loss is one noisy look at the measure under that draw. A regression on
-the drawn parameters averages the noise away.
+Each replicate has a draw of its own, so its term of the measure is one noisy look at it under that draw. A
+regression on the drawn parameters averages the noise away.
 """
 
 from collections.abc import Mapping
@@ -18,7 +18,6 @@ from .surrogate import Surrogate
 LIKELY = 0.8
 _SURFACES = 400
 _SCORE_AT_EDGE = 2.5
-_LOW_SHARE = 0.1
 
 
 class Outlook(NamedTuple):
@@ -36,24 +35,19 @@ class Outlook(NamedTuple):
     """A 90% interval for the chance, from the Monte Carlo noise that is left."""
 
 
-def outlook(aim: Aim, draws: Mapping[str, np.ndarray], losses: pd.Series, drawn: pd.Series, seed: int) -> Outlook:
-    """`losses` and `drawn`, the number of the draw, are indexed by replicate."""
-    losses = losses[np.isfinite(losses)]
+def outlook(aim: Aim, draws: Mapping[str, np.ndarray], terms: pd.Series, drawn: pd.Series, seed: int) -> Outlook:
+    """`terms` and `drawn`, the number of the draw, are indexed by replicate."""
+    terms = terms[np.isfinite(terms)]
     ranks = rankdata(np.stack(list(draws.values()), axis=1), axis=0)
     surrogate = Surrogate(np.clip(ndtri((ranks - 0.5) / len(ranks)) / _SCORE_AT_EDGE, -1, 1), slope_sd=None)
-    centre, spread = losses.mean(), max(losses.std(), 1e-12)
-    at, values = drawn[losses.index].to_numpy(int), ((losses - centre) / spread).to_numpy()
+    centre, spread = terms.mean(), max(terms.std(), 1e-12)
+    at, values = drawn[terms.index].to_numpy(int), ((terms - centre) / spread).to_numpy()
     generator, noise = np.random.default_rng(seed), 1.0
     for _ in range(3):  # the noise is what the parameters leave unexplained
         surfaces = surrogate.sample(at, values, np.full(len(at), noise), _SURFACES, generator)
         noise = max(np.sqrt(((surfaces[:20, at] - values) ** 2).mean()), 1e-3)
-    expected = centre + spread * surfaces
-    if aim.measure not in ("bias", "power"):
-        # A noisy polynomial can dip below zero, which would meet any target. These losses only ever approach it.
-        low = max(_LOW_SHARE * centre, 1e-300)
-        expected = np.where(expected < low, low * low / (2 * low - np.minimum(expected, low)), expected)
-    measures = aim.from_loss(expected)
+    measures = aim.from_smoothed(centre + spread * surfaces, centre)
     lower, upper = np.quantile(measures, (0.1, 0.9))
-    likely = np.quantile(np.abs(measures), 1 - LIKELY if aim.measure == "power" else LIKELY)
+    likely = np.quantile(np.abs(measures), 1 - LIKELY if aim.is_share else LIKELY)
     chances = np.full(1, np.nan) if aim.target is None else aim.is_met(measures).mean(1)
     return Outlook(*map(float, (lower, upper, likely, chances.mean(), *np.quantile(chances, (0.05, 0.95)))))

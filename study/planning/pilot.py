@@ -1,5 +1,6 @@
-"""What is known of the animals: stated values, and draws from a pilot's posterior."""
+"""What is known before a study: stated values, and draws from a pilot's posterior."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
@@ -26,13 +27,15 @@ class Pilot:
     """The parameters that the pilot hardly pins down."""
 
     @classmethod
-    def of(cls, posterior: Mapping[str, Any], stated: Mapping[str, float], notes: list[str]) -> Self:
-        """A stated value takes the place of the pilot's."""
+    def of(
+        cls, posterior: Mapping[str, Any], stated: Mapping[str, float], notes: list[str], widest: Mapping[str, float]
+    ) -> Self:
+        """A stated value takes the place of the pilot's. A parameter is vague if its interval is over its `widest`."""
         flat = {name: np.ravel(values) for name, values in posterior.items() if name not in stated}
-        draws = {name: values[:: -(-len(values) // _MOST_DRAWS)] for name, values in flat.items()}
-        return cls(
-            {name: float(f"{np.median(values):.4g}") for name, values in draws.items()} | {**stated}, draws, notes
-        )
+        draws = {name: values[:: math.ceil(len(values) / _MOST_DRAWS)] for name, values in flat.items()}
+        medians = {name: float(f"{np.median(values):.4g}") for name, values in draws.items()}
+        vague = [name for name in widest if name in draws and np.ptp(np.quantile(draws[name], INTERVAL)) > widest[name]]
+        return cls({**medians, **stated}, draws, notes, vague)
 
     def possible(self, name: str) -> np.ndarray:
         """The draws, or the one stated value."""

@@ -1,24 +1,26 @@
-"""A planning problem, in terms that are the same for counts and for movement."""
+"""A planning problem, in terms that are the same for any study."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import Any, Self
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from ..definition import Study
+from ..errors import InputError
 from .aims import Aim
 from .pilot import Pilot
 from .search import Pace
+from .wording import money
 
 
-@dataclass(frozen=True)
+@dataclass
 class Choices:
     """The candidate designs."""
 
     efforts: pd.DataFrame
-    """One row each. The first column is the number of animals."""
+    """One row each. The first column is the sample size."""
     costs: np.ndarray
     words: Callable[..., str]
     """A design in plain words, from its efforts."""
@@ -26,22 +28,38 @@ class Choices:
     """For each numeric effort, the option that sets its range, and the least that it allows."""
     prices: str
     """The costs, in words."""
+    digits: Mapping[str, int] = field(default_factory=dict)
+    """How many to show, for efforts that are not round."""
 
-    @classmethod
-    def of(cls, efforts: pd.DataFrame, costs: pd.Series, *rest: Any) -> Self:
-        """Costs lose their rounding error, which could put a design just over a budget that it equals."""
-        return cls(efforts, costs.map("{:.10g}".format).to_numpy(float), *rest)
+    def __post_init__(self) -> None:
+        # Costs lose their rounding error, which could put a design just over a budget that it equals.
+        self.costs = np.array([float(f"{cost:.10g}") for cost in self.costs])
 
     def describe(self, candidate: int) -> str:
         return self.words(**self.efforts.loc[candidate])
 
+    def require_affordable(self, budget: float | None) -> None:
+        if budget is not None and budget < (least := self.costs.min()):
+            raise InputError(
+                f"A --budget of {money(budget)} is below the smallest design: "
+                f"{self.describe(int(self.costs.argmin()))}, at {money(least)}. Raise the budget, or lower the ranges."
+            )
 
-@dataclass(frozen=True)
+
+class Aside(NamedTuple):
+    """A section of the report, on what can be said without simulating."""
+
+    title: str
+    text: str
+    table: pd.DataFrame
+
+
+@dataclass(frozen=True, kw_only=True)
 class Problem:
     aim: Aim
     subject: str
     """What is estimated, in words."""
-    quantities: Mapping[str, str]
+    quantities: Mapping[type[Aim], str]
     """The study's quantity behind each measure that applies."""
     choices: Choices
     pilot: Pilot
@@ -54,5 +72,4 @@ class Problem:
     """In proportion to the time that a fit of each candidate takes."""
     pace: Pace
     assumptions: str
-    arithmetic: tuple[str, pd.DataFrame] | None = None
-    """What can be said without simulating."""
+    aside: Aside | None = None

@@ -9,15 +9,15 @@ import pandas as pd
 
 from ..errors import InputError
 from ..io.arguments import Range, checked
-from .aims import option
+from .wording import option
 
 MOST_CANDIDATES = 20_000
-Levels = str | float | Iterable[Any]
+EffortLevels = str | float | Iterable[Any]
 """One level, a list of them, "10,20,50", or the range "10:500"."""
 _Cost = Annotated[float, Range(at_least=0, at_most=1e15)]
 
 
-def levels_of(name: str, given: Levels, read: Callable[[Any], Any], rungs: Sequence[float]) -> list[Any]:
+def levels_of(name: str, given: EffortLevels, read: Callable[[Any], Any], rungs: Sequence[float]) -> list[Any]:
     """Sorted levels. A range has its two ends and the `rungs` between them."""
     if isinstance(given, str) and given.count(":") == 1:
         low, high = map(read, given.split(":"))
@@ -30,7 +30,7 @@ def levels_of(name: str, given: Levels, read: Callable[[Any], Any], rungs: Seque
     return levels
 
 
-def numbers(name: str, given: Levels, kind: type, bounds: Range, rungs: Sequence[float]) -> list[Any]:
+def numbers(name: str, given: EffortLevels, kind: type, bounds: Range, rungs: Sequence[float]) -> list[Any]:
     def read(level: Any) -> Any:
         try:
             number = float(level) if isinstance(level, str) else level
@@ -52,9 +52,7 @@ def crossed(**levels: Sequence[Any]) -> pd.DataFrame:
     return pd.MultiIndex.from_product(levels.values(), names=list(levels)).to_frame(index=False)
 
 
-def checked_costs(costs: Mapping[str, Any]) -> list[float]:
+def require_costs(costs: Mapping[str, Any]) -> None:
     """By option."""
-    values = [checked(name, value, _Cost) for name, value in costs.items()]
-    if not any(values):
+    if sum(checked(name, value, _Cost) for name, value in costs.items()) == 0:
         raise InputError(f"Every design would cost nothing. Give at least one of {', '.join(costs)}.")
-    return values

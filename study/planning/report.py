@@ -1,32 +1,37 @@
 """A plan's page: the recommendation, the frontier of cost and precision, and the near-equal alternatives."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, NullLocator
 
 from ..analysis.figures.style import BLUE, GREEN, INK, MUTED, VERMILION, panels, styled
 from ..analysis.report.display import rounded
 from ..analysis.report.page import Page
+from ..definition import CRITICAL_Z
 from ..io.numbers import significant
+from .result import PlanFindings
 from .wording import money, percent
-
-if TYPE_CHECKING:
-    from .result import Plan
 
 _PREDICTED = ("predicted", "predicted_lower", "predicted_upper")
 _COSTS_AROUND = 4.0
 
 
-def write_report(plan: "Plan", path: Path) -> None:
+def write_report(plan: PlanFindings, path: Path) -> None:
     problem, table = plan.problem, plan.table
     aim, efforts = problem.aim, [*problem.choices.efforts, "cost"]
+    digits = {"cost": 6, **problem.choices.digits, **dict.fromkeys(_PREDICTED, 3)}
+
+    def tidy(rows: pd.DataFrame) -> pd.DataFrame:
+        return rounded(rows, {name: count for name, count in digits.items() if name in rows})
+
     page = Page("Sampling plan", f"For {problem.subject}")
     page.notice(plan.recommendation, "info" if plan.succeeded else "warning")
-    headline = {"cost": money(plan.design["cost"]), aim.label: plan.shown(plan.design[aim.measure])}
+    headline = {"cost": money(plan.design["cost"]), aim.label: aim.shown(plan.design[aim.measure])}
     if plan.outlook and aim.target is not None:
         headline["chance of meeting the target"] = percent(plan.outlook.chance)
     page.headline({**headline, "fits": plan.fits})
@@ -36,7 +41,7 @@ def write_report(plan: "Plan", path: Path) -> None:
 
     page.section("Cost and precision")
     page.figure(frontier(plan))
-    page.table(_tidy(table.loc[table["frontier"], [*efforts, *_PREDICTED]]), "The designs on the frontier", folded=True)
+    page.table(tidy(table.loc[table["frontier"], [*efforts, *_PREDICTED]]), "The designs on the frontier", folded=True)
 
     page.section("Near-equal alternatives")
     listed = pd.concat([table[table["recommended"]], table[table["alternative"]]])
@@ -48,12 +53,12 @@ def write_report(plan: "Plan", path: Path) -> None:
     )
     words = [problem.choices.describe(candidate) for candidate in listed.index]
     names = dict(zip(_PREDICTED, (aim.label, "lower", "upper"), strict=True))
-    page.table(_tidy(listed.assign(design=words)[["design", "cost", *_PREDICTED]]).rename(columns=names))
+    page.table(tidy(listed.assign(design=words)[["design", "cost", *_PREDICTED]]).rename(columns=names))
 
-    if problem.arithmetic:
-        page.section("Length of an observation")
-        page.text(problem.arithmetic[0])
-        page.table(problem.arithmetic[1])
+    if aside := problem.aside:
+        page.section(aside.title)
+        page.text(aside.text)
+        page.table(aside.table)
 
     page.section("Assumptions")
     page.text(f"{problem.choices.prices} {problem.assumptions}")
@@ -61,29 +66,23 @@ def write_report(plan: "Plan", path: Path) -> None:
 
     page.section("Simulations")
     measured = [*efforts, *plan.simulated]
-    page.table(_tidy(table.loc[table["recommended"], measured]), "The recommendation, on fresh replicates")
-    page.table(_tidy(table.loc[table["n_fits"] > 0, measured]), "Every design that was simulated", folded=True)
+    page.table(tidy(table.loc[table["recommended"], measured]), "The recommendation, on fresh replicates")
+    page.table(tidy(table.loc[table["n_fits"] > 0, measured]), "Every design that was simulated", folded=True)
     page.write(path)
 
 
-def _tidy(rows: pd.DataFrame) -> pd.DataFrame:
-    digits = {"cost": 6, "hours": 3, **dict.fromkeys(_PREDICTED, 3)}
-    return rounded(rows, {name: count for name, count in digits.items() if name in rows})
-
-
 @styled()
-def frontier(plan: "Plan") -> Figure:
+def frontier(plan: PlanFindings) -> Figure:
     aim, table, cost = plan.problem.aim, plan.table, plan.design["cost"]
     dearest = min(cost * _COSTS_AROUND, max(table.loc[table["n_fits"] > 0, "cost"].max(), aim.budget or 0) * 1.5)
     table = table[table["cost"].between(cost / _COSTS_AROUND, dearest)]
     best, tried = table[table["frontier"]], table[table["n_fits"] > 0]
     others, chosen = table[table["alternative"]], table[table["recommended"]]
 
-    def draw(axes: Any) -> dict[str, Any]:
-        axes.fill_between(
-            best["cost"], *best[list(_PREDICTED[1:])].to_numpy().T, step="post", color=BLUE, alpha=0.15, lw=0
-        )
-        errors = 1.96 * tried[f"{aim.measure}_mcse"]
+    def draw(axes: Axes) -> dict[str, Artist]:
+        ends = best["predicted_lower"], best["predicted_upper"]
+        axes.fill_between(best["cost"], *ends, step="post", color=BLUE, alpha=0.15, lw=0)
+        errors = CRITICAL_Z * tried[f"{aim.measure}_mcse"]
         axes.vlines(tried["cost"], tried[aim.measure] - errors, tried[aim.measure] + errors, color=MUTED, lw=0.6)
         lines = {
             "frontier": axes.plot(best["cost"], best["predicted"], color=BLUE, drawstyle="steps-post"),
@@ -94,7 +93,7 @@ def frontier(plan: "Plan") -> Figure:
             ),
         }
         if aim.target is not None:
-            levels = [aim.target, -aim.target] if aim.measure == "bias" else [aim.target]
+            levels = [aim.target, -aim.target] if aim.is_signed else [aim.target]
             lines["target"] = [axes.axhline(level, color=INK, ls="--", lw=0.8) for level in levels]
         if aim.budget is not None and aim.budget <= dearest:
             lines["budget"] = [axes.axvline(aim.budget, color=INK, ls=":", lw=1)]
@@ -104,26 +103,23 @@ def frontier(plan: "Plan") -> Figure:
     note = "The frontier is smoothed over all replicates. Its band and the bars are 95% Monte Carlo intervals."
     figure, ((axes,),) = panels((1, 1), (7.5, 3.8), title, note, draw(Figure().subplots()))
     draw(axes)
-    is_log = aim.measure in ("rmse", "interval_width")
-    axes.set(yscale="log" if is_log else "linear", xscale="log", xlabel="cost", ylabel=aim.label)
+    axes.set(yscale="log" if aim.is_on_log_axis else "linear", xscale="log", xlabel="cost", ylabel=aim.label)
     axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 3, 5, 7)))
     axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: money(value)))
     axes.xaxis.set_minor_formatter(NullFormatter())
     axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: significant(value, 3)))
     # Poor designs would squash the part that matters.
-    shown: list[Any] = [
-        *best["predicted"],
-        *chosen[aim.measure],
-        *others["predicted"],
-        *[aim.target] * (aim.target is not None),
-    ]
-    shown += [0, *np.negative(shown[-1:])] if aim.measure == "bias" else []
+    shown = [*best["predicted"], *chosen[aim.measure], *others["predicted"]]
+    if aim.target is not None:
+        shown.append(aim.target)
+    if aim.is_signed:
+        shown += [0, -shown[-1]]
     low, high = np.nanmin(shown), np.nanmax(shown)
-    if is_log:
+    if aim.is_on_log_axis:
         axes.yaxis.set_major_locator(LogLocator(subs=(1, 1.2, 1.5, 2, 2.5, 3, 4, 5, 6, 8)))
         axes.yaxis.set_minor_locator(NullLocator())
         axes.set_ylim(low / 1.15, high * 1.15)
     else:
         room = 0.15 * max(high - low, 0.2 * abs(high), 1e-9)
-        axes.set_ylim(low - room, min(high + room, 1.01) if aim.measure == "power" else high + room)
+        axes.set_ylim(low - room, min(high + room, 1.01) if aim.is_share else high + room)
     return figure

@@ -1,23 +1,18 @@
 """A finished plan: its recommendation in words, and its table of every candidate."""
 
-import os
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Literal
 
 import numpy as np
 import pandas as pd
 
 from ..definition import INTERVAL
-from ..io.folders import output_folder
-from ..io.numbers import significant
-from ..io.output import write_csv
-from .aims import MEASURES
+from .aims import IntervalWidth
 from .chance import LIKELY, Outlook
 from .problem import Problem
-from .search import Search, is_sound
-from .wording import money, percent
+from .search import DesignSearch, is_sound
+from .wording import amount, money, percent
 
 _NEAR_IN_COST, _NEAR_IN_MEASURE = 1.15, 0.05
 _FEWEST_ALTERNATIVES, _MOST_ALTERNATIVES = 3, 8
@@ -31,11 +26,11 @@ _TROUBLES = {
 
 
 @dataclass(frozen=True, repr=False)
-class Plan:
-    """What `plan_counts` and `plan_movement` return. docs/planning.md describes the table."""
+class PlanFindings:
+    """What a search found, which is all that its report needs. docs/planning.md describes the table."""
 
     problem: Problem
-    search: Search
+    search: DesignSearch
     simulated: pd.DataFrame
     """By candidate, from all of its replicates."""
     confirmed: dict[str, float]
@@ -96,12 +91,9 @@ class Plan:
     @property
     def recommendation(self) -> str:
         aim, choice = self.problem.aim, self.search.choice
-        value = f"{aim.label} of {self.shown(choice.reading.value)}"
-        article = "" if aim.measure == "power" else "an " if aim.measure == "rmse" else "a "
-        design = f"{self._costed(choice.candidate)}, which gives {article}{value} for {self.problem.subject}"
-        target = (
-            f"target of {100 * (aim.target or 0):g}%" if aim.measure == "power" else f"target of {aim.target or 0:g}"
-        )
+        value = f"{aim.article}{aim.label} of {aim.shown(choice.reading.value)}"
+        design = f"{self._costed(choice.candidate)}, which gives {value} for {self.problem.subject}"
+        target = f"target of {100 * (aim.target or 0):g}%" if aim.is_share else f"target of {aim.target or 0:g}"
         limits = "the ranges" if self.search.affordable.all() else "the budget and the ranges"
         return {
             "met": f"Use {design} and meets the {target}.",
@@ -117,21 +109,19 @@ class Plan:
         """How sure the recommendation is."""
         aim, reading, prospects = self.problem.aim, self.search.choice.reading, self.outlook
         said = [
-            f"That figure is from {reading.fits:,} fresh replicates (Monte Carlo SE {self.shown(reading.mcse, 2)}). "
+            f"That figure is from {reading.fits:,} fresh replicates (Monte Carlo SE {aim.shown(reading.mcse, 2)}). "
             f"In all, {self.fits:,} fits went to {len(self.simulated):,} of {len(self.table):,} designs."
         ]
-        others = [
-            name for name in (*self.problem.quantities, "coverage") if name != aim.measure and name in self.confirmed
-        ]
+        kinds = [kind for kind in self.problem.quantities if kind is not type(aim) and kind.measure in self.confirmed]
+        others = [f"{kind.label} {kind.shown(self.confirmed[kind.measure], 2)}" for kind in kinds]
+        if "coverage" in self.confirmed:
+            others.append(f"coverage {amount(self.confirmed['coverage'], 2, is_share=True)}")
         if others:
-            listed = (
-                f"{MEASURES[n].label if n in MEASURES else n} {self.shown(self.confirmed[n], 2, n)}" for n in others
-            )
-            said.append(f"The design's other measures: {', '.join(listed)}.")
+            said.append(f"The design's other measures: {', '.join(others)}.")
         if prospects:
             said.append(
                 f"These average over the pilot's posterior, in 80% of which the {aim.label} lies between "
-                f"{self.shown(prospects.lower, 2)} and {self.shown(prospects.upper, 2)}."
+                f"{aim.shown(prospects.lower, 2)} and {aim.shown(prospects.upper, 2)}."
             )
         if prospects and aim.target is not None:
             said.append(
@@ -144,14 +134,11 @@ class Plan:
     def warnings(self) -> list[str]:
         """What a reader of the recommendation must know."""
         found = list(self.problem.pilot.notes)
-        if doubts := self.doubts:
-            found.insert(
-                0,
-                f"The pilot is too small to plan from: {', and '.join(doubts)}. "
-                "Extend it, or state the values that you want to plan for.",
-            )
+        if doubts := ", and ".join(self.doubts):
+            advice = "Extend it, or state the values that you want to plan for."
+            found.insert(0, f"The pilot is too small to plan from: {doubts}. {advice}")
         covered = self.confirmed.get("coverage", 1) + 2 * self.confirmed.get("coverage_mcse", 0)
-        if self.problem.aim.measure == "interval_width" and covered < _LEAST_COVERAGE:
+        if isinstance(self.problem.aim, IntervalWidth) and covered < _LEAST_COVERAGE:
             found.append(
                 f"The intervals are too narrow to trust: only {self.confirmed['coverage']:.0%} hold the truth."
             )
@@ -168,26 +155,10 @@ class Plan:
         """Why the pilot is too small to plan from; empty if it is not."""
         aim, pilot, prospects = self.problem.aim, self.problem.pilot, self.outlook
         found = [f"{name} could be anywhere from {pilot.span(name)}" for name in pilot.vague]
-        ends = aim.to_scale(np.array([prospects.lower, prospects.upper] if prospects else [1.0, 1.0]))
-        if aim.measure != "bias" and np.ptp(ends) > np.log(_TOO_UNSURE):
+        spread = abs(aim.to_scale(prospects.upper) - aim.to_scale(prospects.lower)) if prospects else 0
+        if not aim.is_signed and spread > np.log(_TOO_UNSURE):
             found.append("the effort needed differs over fourfold among the values that it allows")
         return found
-
-    def shown(self, value: float, digits: int = 3, measure: str | None = None) -> str:
-        """A value of a measure, by default the aim's, in words."""
-        if np.isnan(value):
-            return "unknown size"
-        is_share = (measure or self.problem.aim.measure) in ("power", "coverage")
-        return f"{significant(100 * value, digits)}%" if is_share else significant(value, digits)
-
-    def save(self, out: str | os.PathLike[str], *, overwrite: bool = False) -> Path:
-        """Write plan.csv and report.html."""
-        from .report import write_report  # matplotlib is needed nowhere else
-
-        folder = output_folder(out, overwrite)
-        write_report(self, folder / "report.html")
-        write_csv(self.table, folder / "plan.csv")
-        return folder
 
     def __repr__(self) -> str:
         return "\n".join([self.recommendation, *self.evidence, *(f"Note: {text}" for text in self.warnings)])
@@ -208,7 +179,7 @@ class Plan:
         return f" For about {LIKELY:.0%}, the smoothed results point to {self._costed(safer)}."
 
     def _alternatives(self) -> pd.Index:
-        """Designs about as good, or else the next few. No two differ only in the number of animals."""
+        """Designs about as good, or else the next few. No two differ only in their sample size."""
         search, chosen = self.search, self.search.choice.candidate
         badness, fit = search.cautious(), search.affordable & ~search.shunned
         if self.verdict == "met":

@@ -9,11 +9,13 @@ import pandas as pd
 from scipy.spatial.distance import cdist
 
 from ..errors import StudyError
-from .aims import MEASURES, Aim
+from .aims import Aim
 from .surrogate import Surrogate
 
 _MOST_FAILED = 0.1
-_SURFACES = 400
+_SURFACES, _THOMPSON_DRAWS = 400, 40
+_SCOUTED_SHARE = 0.7
+_MARGIN, _MARGIN_PER_MISS = 0.7, 0.5  # in SDs of the surface
 _SCOUTING, _CONFIRMING = 0.25, 8.0  # replicates, compared with a visit's
 _MOST_CONFIRMATIONS = 4
 _WORTH_ANOTHER = 0.9  # of the cost of a design that is already confirmed
@@ -55,7 +57,7 @@ class Pace:
     """Replicates come in multiples of this."""
 
 
-class Search:
+class DesignSearch:
     def __init__(
         self, efforts: pd.DataFrame, costs: np.ndarray, sizes: np.ndarray, aim: Aim, pace: Pace, seed: int
     ) -> None:
@@ -97,7 +99,7 @@ class Search:
         for number in range(self.pace.rounds):
             self.stage = f"Closing in, round {number + 1} of {self.pace.rounds}"
             # Thompson sampling: each is the best design on one surface that the replicates so far allow.
-            picks = dict.fromkeys(self.best(self.aim.badness(surface)) for surface in self.surfaces[:40])
+            picks = dict.fromkeys(self.best(self.aim.badness(surface)) for surface in self.surfaces[:_THOMPSON_DRAWS])
             yield from self._visit(list(picks)[: self.pace.visits], 1)
         while len(self.confirmations) < _MOST_CONFIRMATIONS and self.eligible.any():
             candidate = self.best(self.cautious())
@@ -113,7 +115,7 @@ class Search:
     def cautious(self) -> np.ndarray:
         """Each candidate's badness, with a margin for what is not known that grows with each design that failed."""
         misses = sum(not self.passes(each.reading) for each in self.confirmations)
-        return self.aim.badness(self.surfaces.mean(0)) + (0.7 + 0.5 * misses) * self.surfaces.std(0)
+        return self.aim.badness(self.surfaces.mean(0)) + (_MARGIN + _MARGIN_PER_MISS * misses) * self.surfaces.std(0)
 
     def good_enough(self, badness: np.ndarray) -> np.ndarray:
         return badness <= (-np.inf if self.aim.target is None else self.aim.to_scale(self.aim.target))
@@ -139,7 +141,7 @@ class Search:
         """Candidates far apart: those near a budget, or else all but the largest, which are slow to simulate."""
         order = np.flatnonzero(self.affordable)
         order = order[np.argsort((-self.costs if self.aim.target is None else self.sizes)[order], kind="stable")]
-        pool = order[: max(int(0.7 * len(order)), self.pace.scouts)]
+        pool = order[: max(int(_SCOUTED_SHARE * len(order)), self.pace.scouts)]
         points = self.points[pool]
         chosen = [int(((points - points.mean(0)) ** 2).sum(1).argmin())]
         gaps = np.full(len(pool), np.inf)
@@ -150,9 +152,7 @@ class Search:
 
     def _count(self, candidate: int, stage: float) -> int:
         pace = self.pace
-        replicates = stage * min(
-            pace.replicates * MEASURES[self.aim.measure].noisiness, pace.work / self.sizes[candidate]
-        )
+        replicates = stage * min(pace.replicates * self.aim.noisiness, pace.work / self.sizes[candidate])
         return pace.unit * max(round(replicates / pace.unit), 1, round(stage / 2))
 
     def _visit(self, candidates: list[int], stage: float) -> Steps:

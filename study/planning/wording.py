@@ -1,10 +1,22 @@
-"""Numbers as a plan's sentences give them."""
+"""Numbers and options as a plan's sentences give them."""
 
 import numpy as np
 
+from ..io.numbers import significant
 
-def money(amount: float) -> str:
-    return f"{amount:,.0f}" if amount >= 1000 else np.format_float_positional(amount, 4, fractional=False, trim="-")
+
+def option(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def amount(value: float, digits: int, *, is_share: bool) -> str:
+    if np.isnan(value):
+        return "unknown size"
+    return f"{significant(100 * value, digits)}%" if is_share else significant(value, digits)
+
+
+def money(cost: float) -> str:
+    return f"{cost:,.0f}" if cost >= 1000 else np.format_float_positional(cost + 0.0, 4, fractional=False, trim="-")
 
 
 def percent(chance: float) -> str:

@@ -1,14 +1,18 @@
 """Requests that cannot be carried out are refused before anything is fitted or written."""
 
+import re
 import shlex
+from dataclasses import fields
 
 import pytest
 
+import study
 from study.cli import main
 from study.counts.plan import request as counts
-from study.counts.plan.request import count_choices
+from study.counts.plan.request import CountEfforts, count_choices
 from study.io.arguments import Range
 from study.movement.plan import request as movement
+from study.planning.options import Running
 from study.planning.ranges import numbers
 
 STATED = "counts --rate 6 --cv 0.4 --repeatability 0.5 --cost-hour 10"
@@ -79,6 +83,23 @@ def test_refused_at_once_with_the_cause(words, cause, tmp_path, monkeypatch, cap
     assert [path.name for path in tmp_path.iterdir()] == ["pilot.csv"]
 
 
+@pytest.mark.parametrize("plan", [study.plan_counts, study.plan_movement])
+def test_a_misspelt_keyword_is_refused_with_the_nearest(plan):
+    with pytest.raises(study.InputError, match=r"Unknown option 'budgte'\. Did you mean 'budget'"):
+        plan(budgte=100)
+
+
+@pytest.mark.parametrize(
+    ("plan", "records"),
+    [
+        (study.plan_counts, (counts.PilotOptions, counts.CountScenario, CountEfforts, Running)),
+        (study.plan_movement, (movement.TrackEfforts, Running)),
+    ],
+)
+def test_the_docstring_names_every_keyword(plan, records):
+    assert {field.name for record in records for field in fields(record)} <= set(re.findall(r"\w+", plan.__doc__))
+
+
 @pytest.mark.parametrize(
     ("given", "levels"), [("3:9", [3, 4, 8, 9]), ("9, 3,3", [3, 9]), (5, [5]), (range(2, 5), [2, 3, 4]), ("4:4", [4])]
 )
@@ -87,12 +108,12 @@ def test_levels_are_one_a_list_or_a_range(given, levels):
 
 
 def test_a_design_costs_its_individuals_observations_and_hours():
-    choices = count_choices("repeatability", 30, 3, "20min", (50, 7, 12), 6.0, repeatable=True)
+    choices = count_choices("repeatability", CountEfforts(30, 3, "20min", 50, 7, 12), 6.0, repeatable=True)
     assert choices.costs.tolist() == [30 * 50 + 90 * 7 + 30 * 12]
     assert choices.describe(0) == "30 individuals, each watched 3 times for 20 minutes"
 
 
 @pytest.mark.parametrize("rate", [0.02, 6, 3000])
 def test_the_usual_lengths_hold_about_1_to_60_events(rate):
-    events = count_choices("response", 30, None, None, (1, 1, 1), rate, repeatable=False).efforts["hours"] * rate
+    events = count_choices("response", CountEfforts(30, cost_hour=1), rate, repeatable=False).efforts["hours"] * rate
     assert (events.min(), events.max()) == pytest.approx((1, 60), rel=0.4)

@@ -10,14 +10,15 @@ import pandas as pd
 from ...errors import InputError, require_known
 from ...io.tables import TableSource
 from ...mixed.formula import Covariates, Formula
-from .reader import Rows, read_rows
+from .reader import UsableRows, read_rows
 
 MOST_LEVELS = 10_000
 MOST_COUNT = 1e9
+_MOST_OFFSET = 30
 _FEW_LEVELS = 5
 
 
-class Group(NamedTuple):
+class GroupingFactor(NamedTuple):
     name: str
     level: np.ndarray
     """Of each row."""
@@ -44,11 +45,11 @@ class OutcomeData:
 class CountData:
     formula: Formula
     family: str
-    rows: Rows
+    rows: UsableRows
     response: np.ndarray
     exposure: np.ndarray
     covariates: Covariates
-    groups: list[Group]
+    groups: list[GroupingFactor]
     """From the fewest levels to the most."""
     outcome: OutcomeData | None
 
@@ -58,29 +59,32 @@ def pose(
     formula: Formula,
     family: str,
     exposure: str | None,
-    outcome: Formula | None = None,
+    outcome: str | None = None,
     individual: str | None = None,
-    adjust_for: Sequence[str] = (),
+    adjust_for: str | Sequence[str] = (),
 ) -> CountData:
+    """`outcome` is the formula of what the count predicts, if anything."""
+    predicted = Formula.parse(outcome) if outcome else None
+    adjust_for = [adjust_for] if isinstance(adjust_for, str) else list(adjust_for)
     if individual and individual not in formula.groups:
         formula = replace(formula, groups={**formula.groups, individual: (individual,)})
-    rows = _read(source, formula, exposure, outcome)
+    rows = _read(source, formula, exposure, predicted)
     _check_response(rows, formula.response, family)
-    if outcome:
-        individual = individual or _find_individual(rows, formula, outcome)
-        _complete_outcome(rows, outcome, formula.response, formula.groups[individual] if individual else ())
-        formula = _with_outcome_terms(rows, formula, outcome)
+    if predicted:
+        individual = individual or _find_individual(rows, formula, predicted)
+        _complete_outcome(rows, predicted, formula.response, formula.groups[individual] if individual else ())
+        formula = _with_outcome_terms(rows, formula, predicted)
     times = _exposure(rows, formula, exposure)
 
     response = rows.table[formula.response].to_numpy()
     if len(np.unique(response)) == 1:
         raise InputError(f"{formula.response} is {response[0]:g} in every complete row, so there is nothing to fit.")
     covariates, groups = _covariates(rows, formula.fixed, rows.table), _groups(rows, formula)
-    problem = CountData(formula, family, rows, response, times, covariates, groups, None)
-    return replace(problem, outcome=_pose_outcome(problem, outcome, individual, adjust_for)) if outcome else problem
+    data = CountData(formula, family, rows, response, times, covariates, groups, None)
+    return replace(data, outcome=_pose_outcome(data, predicted, individual, adjust_for)) if predicted else data
 
 
-def _read(source: TableSource, formula: Formula, exposure: str | None, outcome: Formula | None) -> Rows:
+def _read(source: TableSource, formula: Formula, exposure: str | None, outcome: Formula | None) -> UsableRows:
     formulas = [formula, outcome] if outcome else [formula]
     for each in formulas:
         if each.response in each.covariates or each.response in sum(each.groups.values(), ()):
@@ -104,7 +108,7 @@ def _read(source: TableSource, formula: Formula, exposure: str | None, outcome: 
     return rows
 
 
-def _check_response(rows: Rows, name: str, family: str) -> None:
+def _check_response(rows: UsableRows, name: str, family: str) -> None:
     values = rows.table[name]
     rows.refuse(name, values < 0, "It cannot be negative; leave a missing value blank.")
     if family == "gamma":
@@ -119,11 +123,12 @@ def _check_response(rows: Rows, name: str, family: str) -> None:
         rows.table[name] = values.round()
 
 
-def _exposure(rows: Rows, formula: Formula, exposure: str | None) -> np.ndarray:
+def _exposure(rows: UsableRows, formula: Formula, exposure: str | None) -> np.ndarray:
     if exposure:
         return rows.table[exposure].to_numpy()
     offset = formula.offset(rows.table)
-    for row in rows.table.index[~(np.abs(offset) < 30)][:1]:
+    if not (plausible := np.abs(offset) < _MOST_OFFSET).all():
+        row = rows.table.index[~plausible][0]
         raise InputError(f"Row {row}: the offset is not the log of an exposure. Use --exposure, or offset(log(time)).")
     for term in formula.offsets:
         if "log" not in term.name.casefold():
@@ -131,7 +136,7 @@ def _exposure(rows: Rows, formula: Formula, exposure: str | None) -> np.ndarray:
     return np.exp(offset)
 
 
-def _covariates(rows: Rows, terms: Sequence[object], table: pd.DataFrame) -> Covariates:
+def _covariates(rows: UsableRows, terms: Sequence[object], table: pd.DataFrame) -> Covariates:
     for name in sorted({name for term in terms for name in getattr(term, "var_names", ())} - {""}):
         if table[name].nunique() == 1:
             raise InputError(f"{name} is the same in every complete row. Take it out of the formula.")
@@ -141,10 +146,10 @@ def _covariates(rows: Rows, terms: Sequence[object], table: pd.DataFrame) -> Cov
     return covariates
 
 
-def _groups(rows: Rows, formula: Formula) -> list[Group]:
-    groups: list[Group] = []
+def _groups(rows: UsableRows, formula: Formula) -> list[GroupingFactor]:
+    groups: list[GroupingFactor] = []
     for name, columns in formula.groups.items():
-        group = Group(name, *rows.levels(columns))
+        group = GroupingFactor(name, *rows.levels(columns))
         if len(group.labels) == 1:
             raise InputError(f"{name} has one level, so it cannot be a random effect. Take it out of the formula.")
         if twin := next((other.name for other in groups if (other.level == group.level).all()), None):
@@ -168,7 +173,7 @@ def _values_within(table: pd.DataFrame, name: str, level: np.ndarray) -> pd.Seri
     return table[name].groupby(level).transform("nunique")
 
 
-def _find_individual(rows: Rows, formula: Formula, outcome: Formula) -> str | None:
+def _find_individual(rows: UsableRows, formula: Formula, outcome: Formula) -> str | None:
     """The coarsest grouping factor whose rows share one outcome, which must not then count once for each row."""
     levels = {name: rows.levels(columns)[0] for name, columns in formula.groups.items()}
     for name, level in sorted(levels.items(), key=lambda item: item[1].max()):
@@ -178,22 +183,22 @@ def _find_individual(rows: Rows, formula: Formula, outcome: Formula) -> str | No
     return None
 
 
-def _complete_outcome(rows: Rows, outcome: Formula, count: str, individual: Sequence[str]) -> None:
+def _complete_outcome(rows: UsableRows, outcome: Formula, count: str, individual: Sequence[str]) -> None:
     """An individual's outcome and its covariates need be written in only one of its rows."""
     columns = [name for name in outcome.columns if name != count]
     if individual:
         level, labels = rows.levels(individual)
         for name in columns:
-            for row in np.flatnonzero(_values_within(rows.table, name, level) > 1)[:1]:
+            if (differs := _values_within(rows.table, name, level) > 1).any():
                 raise InputError(
-                    f"{name} differs among the rows of {':'.join(individual)} {labels[level[row]]}. "
+                    f"{name} differs among the rows of {':'.join(individual)} {labels[level[differs.argmax()]]}. "
                     "The outcome and its covariates need one value for each individual."
                 )
             rows.table[name] = rows.table[name].groupby(level).transform("first")
     rows.leave_out_incomplete(columns)
 
 
-def _with_outcome_terms(rows: Rows, formula: Formula, outcome: Formula) -> Formula:
+def _with_outcome_terms(rows: UsableRows, formula: Formula, outcome: Formula) -> Formula:
     """A model that takes the rate to be independent of the outcome's covariates is biased wherever it is not."""
     known = {term.name for term in formula.fixed}
     added = [term for term in outcome.fixed if term.name not in known and term.var_names - {""}]
@@ -206,10 +211,8 @@ def _with_outcome_terms(rows: Rows, formula: Formula, outcome: Formula) -> Formu
     return replace(formula, text=f"{formula.text} + {names}", fixed=(*formula.fixed, *added))
 
 
-def _pose_outcome(
-    problem: CountData, outcome: Formula, individual: str | None, adjust_for: Sequence[str]
-) -> OutcomeData:
-    count, table = problem.formula.response, problem.rows.table
+def _pose_outcome(data: CountData, outcome: Formula, individual: str | None, adjust_for: Sequence[str]) -> OutcomeData:
+    count, table = data.formula.response, data.rows.table
     others = [term for term in outcome.fixed if term.name != count]
     if len(others) == len(outcome.fixed) or any(count in term.var_names for term in others):
         raise InputError(
@@ -217,9 +220,9 @@ def _pose_outcome(
         )
     if outcome.groups or outcome.offsets:
         raise InputError("The outcome's formula takes no random effects or offsets. Put those of the count in its own.")
-    groups = {group.name: group.level for group in problem.groups}
+    groups = {group.name: group.level for group in data.groups}
     individual = individual if individual in groups else None
-    if not individual and problem.family != "poisson_lognormal":
+    if not individual and data.family != "poisson_lognormal":
         raise InputError("With one count for each outcome, the family must be poisson_lognormal.")
     unit = groups[individual] if individual else np.arange(len(table))
     first_row = np.unique(unit, return_index=True)[1]
@@ -229,13 +232,13 @@ def _pose_outcome(
 
     # What varies within a unit, or is named, is a circumstance of observation and no part of the unit's rate.
     for name in adjust_for:
-        require_known(name, [*problem.formula.covariates, *(set(groups) - {individual})], "term to adjust for")
+        require_known(name, [*data.formula.covariates, *(set(groups) - {individual})], "term to adjust for")
     standard = table.copy()
-    for name in problem.formula.covariates:
+    for name in data.formula.covariates:
         if name in adjust_for or _values_within(table, name, unit).max() > 1:
             standard.loc[:, name] = table[name].mean() if table[name].dtype == float else table[name].mode()[0]
     own = (name for name, level in groups.items() if (level == level[first_row][unit]).all())
     rate_groups = tuple(name for name in own if name not in adjust_for and name != individual)
-    covariates = _covariates(problem.rows, others, table.iloc[first_row])
-    rate_basis = problem.covariates.basis_at(standard)[first_row]
+    covariates = _covariates(data.rows, others, table.iloc[first_row])
+    rate_basis = data.covariates.basis_at(standard)[first_row]
     return OutcomeData(outcome, values, covariates, individual, unit, first_row, rate_basis, rate_groups)

@@ -17,7 +17,7 @@ _SUMMARY_LABELS, _MOST_SUMMARY_ROWS = ("total", "totals", "grand total", "sum", 
 
 
 @dataclass
-class Rows:
+class UsableRows:
     """Columns under the names that the user gave: floats, or categories. The index is the spreadsheet's row number."""
 
     table: pd.DataFrame
@@ -43,7 +43,8 @@ class Rows:
 
     def refuse(self, name: str, wrong: pd.Series, advice: str) -> None:
         """Stop at the first wrong value of a column."""
-        for row in self.table.index[wrong][:1]:
+        if wrong.any():
+            row = wrong.idxmax()
             raise InputError(f"Row {row}: {name} is {self.table.at[row, name]:.10g}. {advice}")
 
     def levels(self, columns: Sequence[str]) -> tuple[np.ndarray, list[str]]:
@@ -55,12 +56,12 @@ class Rows:
 
 def read_rows(
     source: TableSource, columns: Sequence[str], *, numeric: Collection[str], labels: Collection[str]
-) -> Rows:
+) -> UsableRows:
     """Read the named columns. Any that is neither `numeric` nor among the `labels` is taken for what it holds."""
     text = read_table(source, expected=columns)
     if not 0 < len(text) <= MOST_ROWS:
         raise InputError(f"The table has {len(text):,} rows. A fit takes from a few to {MOST_ROWS:,}.")
-    rows = Rows(pd.DataFrame(index=text.index))
+    rows = UsableRows(pd.DataFrame(index=text.index))
     for name in columns:
         header = find_column(text, name)
         order = _declared_levels(source, header)

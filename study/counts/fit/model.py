@@ -19,7 +19,7 @@ REPORTED = "reported "
 """Starts the names of the sites that are reported, in the user's units."""
 
 
-class Counts(NamedTuple):
+class CountArrays(NamedTuple):
     """The response and the exposure are divided by their units, so that those cannot change a result."""
 
     response: Any
@@ -28,11 +28,11 @@ class Counts(NamedTuple):
     exposure_unit: Any
     basis: Any
     to_coefficients: Any
-    pilot: RoughFit
+    rough: RoughFit
     family_data: dict[str, Any]
 
 
-class Outcomes(NamedTuple):
+class OutcomeArrays(NamedTuple):
     """One row for each outcome, which is standardised."""
 
     values: Any
@@ -44,7 +44,7 @@ class Outcomes(NamedTuple):
     rate_basis: Any
 
 
-class Structure(NamedTuple):
+class ModelForm(NamedTuple):
     """What is fixed when the model is compiled."""
 
     family: str
@@ -55,23 +55,23 @@ class Structure(NamedTuple):
     """The other grouping factors that are part of the rate that predicts the outcome."""
 
 
-def mixed_model(counts: Counts, outcomes: Outcomes | None = None, *, structure: Structure) -> None:
-    family, priors = partial(FAMILIES[structure.family], **counts.family_data), structure.priors
-    if outcomes is None or structure.individual is not None:
-        effects, scatter = count_as_response(counts.response, counts.basis, family, priors, counts.offset, counts.pilot)
+def mixed_model(counts: CountArrays, outcomes: OutcomeArrays | None = None, *, form: ModelForm) -> None:
+    family, priors = partial(FAMILIES[form.family], **counts.family_data), form.priors
+    if outcomes is None or form.individual is not None:
+        effects, scatter = count_as_response(counts.response, counts.basis, family, priors, counts.offset, counts.rough)
     else:  # a row's own rate is then integrated out of its count and its outcome together
-        effects = sample_effects(counts.response, counts.basis, priors, counts.pilot)
+        effects = sample_effects(counts.response, counts.basis, priors, counts.rough)
         scatter = family(counts.response, priors)
     reported = _partition(counts, effects, scatter)
     if outcomes is not None:
-        reported |= _predict_outcome(counts, outcomes, structure, effects, scatter)
+        reported |= _predict_outcome(counts, outcomes, form, effects, scatter)
     for name, value in reported.items():
         numpyro.deterministic(REPORTED + name, value)
     for number, by_level in enumerate(effects.by_level):
         numpyro.deterministic(f"effects_{number}", by_level)
 
 
-def _partition(counts: Counts, effects: Effects, scatter: Scatter) -> dict[str, jax.Array]:
+def _partition(counts: CountArrays, effects: Effects, scatter: Scatter) -> dict[str, jax.Array]:
     """Coefficients, and the variance's parts. The observed scale is that of an observation of mean length."""
     among, fixed = effects.group_sds**2, effects.slopes @ effects.slopes
     total = fixed + among.sum() + scatter.sigma**2
@@ -103,23 +103,23 @@ def _partition(counts: Counts, effects: Effects, scatter: Scatter) -> dict[str, 
 
 
 def _predict_outcome(
-    counts: Counts, outcomes: Outcomes, structure: Structure, effects: Effects, scatter: Scatter
+    counts: CountArrays, outcomes: OutcomeArrays, form: ModelForm, effects: Effects, scatter: Scatter
 ) -> dict[str, jax.Array]:
     def effect_of(group: int) -> jax.Array:
-        return effects.by_level[group][counts.pilot.groupings[group].level[outcomes.first_row]]
+        return effects.by_level[group][counts.rough.groupings[group].level[outcomes.first_row]]
 
-    explained = outcomes.rate_basis @ effects.slopes + sum(map(effect_of, structure.rate_groups))
+    explained = outcomes.rate_basis @ effects.slopes + sum(map(effect_of, form.rate_groups))
     typical = logsumexp(explained) - jnp.log(len(explained))
     relative = explained - typical
-    own_sd = scatter.sigma if structure.individual is None else effects.group_sds[structure.individual]
+    own_sd = scatter.sigma if form.individual is None else effects.group_sds[form.individual]
     cv = cv_of(own_sd**2 + jnp.log1p(jnp.mean(jnp.expm1(relative) ** 2)))
-    outcome = sample_outcome(outcomes.basis, cv, structure.priors)
-    if structure.individual is None:
+    outcome = sample_outcome(outcomes.basis, cv, form.priors)
+    if form.individual is None:
         log_mean = effects.log_mean + counts.offset
         observe_count_and_outcome(counts.response, outcomes.values, log_mean, relative, own_sd, outcome)
     else:
         typical += own_sd**2 / 2
-        fitted = outcome.level + outcome.slope * jnp.exp(explained + effect_of(structure.individual) - typical)
+        fitted = outcome.level + outcome.slope * jnp.exp(explained + effect_of(form.individual) - typical)
         numpyro.sample("outcome", dist.Normal(fitted, outcome.residual_sd), obs=outcomes.values)
 
     mean_rate = jnp.exp(effects.intercept + typical) * counts.response_unit / counts.exposure_unit

@@ -65,29 +65,29 @@ def _design(covariates: Covariates) -> np.ndarray:
     return np.column_stack([np.ones(len(covariates.basis)), covariates.basis])
 
 
-def naive_estimates(problem: CountData) -> Estimates:
-    rate = problem.response / problem.exposure
-    fit = fit_reml(rate, _design(problem.covariates), [group.level for group in problem.groups])
+def naive_estimates(data: CountData) -> Estimates:
+    rate = data.response / data.exposure
+    fit = fit_reml(rate, _design(data.covariates), [group.level for group in data.groups])
     fixed = fit.coefficients[1:] @ fit.coefficients[1:]
     total = fixed + fit.group_variances.sum() + fit.residual_variance
     estimates = {
-        "coefficient_naive": _coefficients(fit, problem.covariates.to_coefficients),
+        "coefficient_naive": _coefficients(fit, data.covariates.to_coefficients),
         "cv_naive": Estimate(rate.std(ddof=1) / rate.mean()),
     }
-    if problem.groups:
+    if data.groups:
         estimates["repeatability_naive"] = Estimate(fit.group_variances / total)
         estimates["cv_b_naive"] = Estimate(np.sqrt(fit.group_variances) / rate.mean())
     if len(fit.coefficients) > 1:
         estimates["r2_naive"] = Estimate(fixed / total)
-    return estimates | (_outcome_estimates(problem, problem.outcome) if problem.outcome else {})
+    return estimates | (_outcome_estimates(data, data.outcome) if data.outcome else {})
 
 
-def observed_rates(problem: CountData, outcome: OutcomeData) -> np.ndarray:
-    return np.bincount(outcome.unit, problem.response) / np.bincount(outcome.unit, problem.exposure)
+def observed_rates(data: CountData, outcome: OutcomeData) -> np.ndarray:
+    return np.bincount(outcome.unit, data.response) / np.bincount(outcome.unit, data.exposure)
 
 
-def _outcome_estimates(problem: CountData, outcome: OutcomeData) -> Estimates:
-    rate = observed_rates(problem, outcome)
+def _outcome_estimates(data: CountData, outcome: OutcomeData) -> Estimates:
+    rate = observed_rates(data, outcome)
     spread = rate.std(ddof=1) or 1.0
     fit = fit_reml(outcome.values, np.column_stack([_design(outcome.covariates), rate / spread]))
     explained = fit.coefficients[-1] ** 2

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from ...errors import InputError, require_known
-from ...io.columns import find_column, folded
+from ...io.columns import find_column, matching_columns
 from ...io.numbers import numbers
 from ...io.tables import TableSource, read_table
 from ..scales import biological_share, squared_cv_from_moments
@@ -60,7 +60,7 @@ def _inputs(table: TableSource | None, given: dict[str, Any]) -> pd.DataFrame:
         else read_table(table, expected=_RANGES)
     )
     for name, (least, most) in _RANGES.items():
-        in_table = name in map(folded, rows.columns)
+        in_table = bool(matching_columns(rows.columns, name))
         if name in given:
             if in_table or np.size(given[name]) not in (1, len(rows)):
                 raise InputError(f"Give {name} once: as a column, as one number, or as a list of {len(rows)}.")
@@ -70,6 +70,7 @@ def _inputs(table: TableSource | None, given: dict[str, Any]) -> pd.DataFrame:
         else:
             continue
         rows[name] = numbers(rows, name)
-        for row in rows.index[(rows[name] < least) | (rows[name] > most)][:1]:
+        if (outside := (rows[name] < least) | (rows[name] > most)).any():
+            row = outside.idxmax()
             raise InputError(f"Row {row}: {name} is {rows.at[row, name]:g}, which is not from {least:g} to {most:g}.")
     return rows

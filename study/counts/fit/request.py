@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
 import jax
@@ -18,7 +19,7 @@ from ...engines.splitmix import fast_key
 from ...engines.unconstrained import Unconstrained
 from ...errors import InputError, StudyError, require_known
 from ...io.arguments import Range, checked, parameters_of
-from ...io.folders import output_folder
+from ...io.folders import output_folder, write_folder
 from ...io.tables import TableSource
 from ...mixed.effects import fit_roughly
 from ...mixed.families import FAMILIES
@@ -26,9 +27,9 @@ from ...mixed.formula import Formula
 from ...mixed.priors import Priors
 from ...mixed.renewal import RefractoryTable
 from ..data.posing import CountData, pose
-from .model import REPORTED, Counts, Outcomes, Structure, mixed_model
-from .naive import naive_estimates
-from .result import CountFit
+from .model import REPORTED, CountArrays, ModelForm, OutcomeArrays, mixed_model
+from .report import write_report
+from .result import CountFindings
 
 _OTHER_NAMES = {"poisson": "poisson_lognormal", "intervals": "gamma"}
 _REPLICATES = 400
@@ -38,6 +39,15 @@ _MOST_REPLICATED_NUMBERS = 2**24
 @dataclass(frozen=True)
 class _StrictNuts(Nuts):
     thresholds: ClassVar[Thresholds] = REAL_DATA
+
+
+class CountFit(CountFindings):
+    """What `fit_counts` returns."""
+
+    def save(self, out: str | os.PathLike[str], *, overwrite: bool = False) -> Path:
+        """Write parameters.csv, left_out.csv, posterior.nc and report.html."""
+        tables = {"parameters": self.parameters, "left_out": self.left_out}
+        return write_folder(out, overwrite, tables, partial(write_report, self), self.posterior)
 
 
 def fit_counts(
@@ -68,12 +78,11 @@ def fit_counts(
     individual: the column within which rows are repeated counts for one outcome. By default it is the grouping
         factor, if any, within which the outcome does not vary.
     adjust_for: covariates or grouping factors of the count that are no part of the rate that predicts the outcome.
-    priors: changes to `study.counts.priors.Priors`.
+    priors: changes to `study.mixed.priors.Priors`.
     samples: draws kept from each of four chains.
     out: a folder for parameters.csv, posterior.nc, left_out.csv and report.html.
     """
     family, shape = _family(family, refractory)
-    adjust_for = (adjust_for,) if isinstance(adjust_for, str) else tuple(adjust_for)
     if not outcome and (individual or adjust_for):
         raise InputError("--individual and --adjust-for apply only where the count predicts an --outcome.")
     parsed = Formula.parse(formula)
@@ -82,19 +91,19 @@ def fit_counts(
     chosen_priors = _priors(priors or {})
     engine = _StrictNuts(samples=checked("samples", samples, Annotated[int, Range(at_least=100, at_most=10_000)]))
     seed = checked("seed", seed, Annotated[int, Range(at_least=0, below=2**32)])
-    problem = pose(data, parsed, family, exposure, Formula.parse(outcome) if outcome else None, individual, adjust_for)
+    posed = pose(data, parsed, family, exposure, outcome, individual, adjust_for)
     if out is not None:
         output_folder(out, overwrite)
 
-    arrays, structure = _arrays(problem, shape), _structure(problem, chosen_priors)
+    arrays, form = _arrays(posed, shape), _form(posed, chosen_priors)
     with computing():
         of_fit, of_replicates = jax.random.split(jax.random.key(seed))
-        target = _target(structure, arrays)
+        target = _target(form, arrays)
         estimates, draws = engine.fit_and_draws(target, of_fit, arrays)
         if not np.isfinite(estimates[f"{REPORTED}coefficient"].estimate).all():
             raise StudyError("The fit failed: the model gives these data no probability. Look for extreme values.")
         replicates = _replicates(target, of_replicates, arrays, draws)
-    fit = CountFit.of(problem, estimates, naive_estimates(problem), draws, replicates, chosen_priors)
+    fit = CountFit.of(posed, estimates, draws, replicates, chosen_priors)
     if out is not None:
         fit.save(out, overwrite=True)
     return fit
@@ -130,41 +139,41 @@ def _rounded(values: np.ndarray) -> np.ndarray:
     return np.round(values, 7) + 0.0
 
 
-def _arrays(problem: CountData, shape: float) -> dict[str, Any]:
-    is_count = problem.family not in ("tweedie", "gamma")
-    unit = 1.0 if is_count else problem.response.mean()
-    response = problem.response if is_count else (problem.response / unit).astype(np.float32).astype(float)
-    exposure_unit = problem.exposure.mean()
-    offset, basis = _rounded(np.log(problem.exposure / exposure_unit)), _rounded(problem.covariates.basis)
-    levels, power = [group.level for group in problem.groups], 1.3 if problem.family == "tweedie" else 2
-    pilot = fit_roughly(response, basis, offset, levels, is_count / shape, power)
-    family_data: dict[str, Any] = {"unit": unit} if problem.family == "tweedie" else {}
-    if problem.family == "refractory":
+def _arrays(posed: CountData, shape: float) -> dict[str, Any]:
+    is_count = posed.family not in ("tweedie", "gamma")
+    unit = 1.0 if is_count else posed.response.mean()
+    response = posed.response if is_count else (posed.response / unit).astype(np.float32).astype(float)
+    exposure_unit = posed.exposure.mean()
+    offset, basis = _rounded(np.log(posed.exposure / exposure_unit)), _rounded(posed.covariates.basis)
+    levels, power = [group.level for group in posed.groups], 1.3 if posed.family == "tweedie" else 2
+    rough = fit_roughly(response, basis, offset, levels, poisson_share=1 / shape if is_count else 0.0, power=power)
+    family_data: dict[str, Any] = {"unit": unit} if posed.family == "tweedie" else {}
+    if posed.family == "refractory":
         family_data["table"] = RefractoryTable.of(response, shape)
-    to_coefficients = problem.covariates.to_coefficients
+    to_coefficients = posed.covariates.to_coefficients
     arrays: dict[str, Any] = {
-        "counts": Counts(response, unit, offset, exposure_unit, basis, to_coefficients, pilot, family_data)
+        "counts": CountArrays(response, unit, offset, exposure_unit, basis, to_coefficients, rough, family_data)
     }
-    if outcome := problem.outcome:
+    if outcome := posed.outcome:
         mean, sd = outcome.values.mean(), outcome.values.std(ddof=1)
         values, basis, rate_basis = map(
             _rounded, ((outcome.values - mean) / sd, outcome.covariates.basis, outcome.rate_basis)
         )
         to_coefficients = outcome.covariates.to_coefficients
-        arrays["outcomes"] = Outcomes(values, mean, sd, basis, to_coefficients, outcome.first_row, rate_basis)
+        arrays["outcomes"] = OutcomeArrays(values, mean, sd, basis, to_coefficients, outcome.first_row, rate_basis)
     return arrays
 
 
-def _structure(problem: CountData, priors: Priors) -> Structure:
-    if not (outcome := problem.outcome):
-        return Structure(problem.family, priors)
-    number = {group.name: number for number, group in enumerate(problem.groups)}
+def _form(posed: CountData, priors: Priors) -> ModelForm:
+    if not (outcome := posed.outcome):
+        return ModelForm(posed.family, priors)
+    number = {group.name: number for number, group in enumerate(posed.groups)}
     individual = number[outcome.individual] if outcome.individual else None
-    return Structure(problem.family, priors, individual, tuple(number[name] for name in outcome.rate_groups))
+    return ModelForm(posed.family, priors, individual, tuple(number[name] for name in outcome.rate_groups))
 
 
-def _target(structure: Structure, arrays: Data) -> Target:
-    target = Target(mixed_model, (("structure", structure),))
+def _target(form: ModelForm, arrays: Data) -> Target:
+    target = Target(mixed_model, (("form", form),))
     reported = tuple(name for name in Unconstrained(target, arrays).reported if name.startswith(REPORTED))
     return replace(target, quantities=reported, medians=reported)
 
@@ -180,10 +189,11 @@ def _replicates(target: Target, key: jax.Array, arrays: Data, draws: Data) -> np
 
 @partial(jax.jit, static_argnums=0)
 def _replicate(target: Target, bits: jax.Array, arrays: Data, sites: Data) -> jax.Array:
-    def one(draw: tuple[jax.Array, Data]) -> jax.Array:
-        trace = handlers.trace(handlers.substitute(target, draw[1])).get_trace(**arrays)
+    def one(key_and_draw: tuple[jax.Array, Data]) -> jax.Array:
+        key, draw = key_and_draw
+        trace = handlers.trace(handlers.substitute(target, draw)).get_trace(**arrays)
         if "response" in trace:
-            return trace["response"]["fn"].sample(draw[0])
-        return trace["count_and_outcome"]["fn"].sample(draw[0])[:, 0]
+            return trace["response"]["fn"].sample(key)
+        return trace["count_and_outcome"]["fn"].sample(key)[:, 0]
 
     return jax.lax.map(one, (jax.random.split(fast_key(bits), len(sites["raw_coefficients"])), sites))

@@ -1,9 +1,7 @@
-"""A fit of a user's counts: its tables, its checks and its files."""
+"""A fit of a user's counts: its tables and its checks."""
 
-import os
 from dataclasses import dataclass
-from importlib import import_module
-from pathlib import Path
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -11,14 +9,13 @@ import xarray as xr
 
 from ...definition import INTERVAL, Data, Estimate, Estimates
 from ...engines.diagnostics import REAL_DATA
-from ...io.folders import output_folder
-from ...io.output import write_csv
-from ...io.posterior import posterior_tree, save_posterior
+from ...io.posterior import posterior_tree
 from ...mixed.priors import Priors
 from ..data.posing import CountData
 from .model import REPORTED
+from .naive import naive_estimates
 
-_SURPRISING = 0.01
+SURPRISING = 0.01
 _STATISTICS = {
     "share of zeros": lambda values: (values == 0).mean(-1),
     "mean": lambda values: values.mean(-1),
@@ -28,7 +25,9 @@ _STATISTICS = {
 
 
 @dataclass(frozen=True, repr=False)
-class CountFit:
+class CountFindings:
+    """What a fit found, which is all that its report needs."""
+
     parameters: pd.DataFrame
     """quantity, unit, estimate (the posterior median), sd, lower, upper (95%), rhat, ess, status."""
     posterior: xr.DataTree
@@ -36,23 +35,16 @@ class CountFit:
     """Statistics of the data, the range that the model expects of them, and a two-sided tail probability."""
     replicates: np.ndarray
     """Responses (replicate, row) simulated from the fit."""
-    problem: CountData
+    data: CountData
     priors: Priors
 
     @classmethod
-    def of(
-        cls,
-        problem: CountData,
-        estimates: Estimates,
-        naive: Estimates,
-        draws: Data,
-        replicates: np.ndarray,
-        priors: Priors,
-    ) -> "CountFit":
+    def of(cls, data: CountData, estimates: Estimates, draws: Data, replicates: np.ndarray, priors: Priors) -> Self:
         estimates = {name.removeprefix(REPORTED): estimate for name, estimate in estimates.items()}
-        rows = [_rows(problem, name, estimate) for name, estimate in sorted((estimates | naive).items(), key=_place)]
+        estimates |= naive_estimates(data)
+        rows = [_rows(data, name, estimates[name]) for name in sorted(estimates, key=_place)]
         parameters = pd.concat(rows, ignore_index=True)
-        return cls(parameters, _posterior(problem, draws), _checks(problem, replicates), replicates, problem, priors)
+        return cls(parameters, _posterior(data, draws), _checks(data, replicates), replicates, data, priors)
 
     @property
     def converged(self) -> bool:
@@ -61,12 +53,12 @@ class CountFit:
     @property
     def left_out(self) -> pd.DataFrame:
         """The rows that were not fitted, by their number in the file, and why."""
-        return self.problem.rows.reasons.rename_axis("row").reset_index(name="reason")
+        return self.data.rows.reasons.rename_axis("row").reset_index(name="reason")
 
     @property
     def notes(self) -> list[str]:
         """What a reader of the results must know."""
-        rows, notes = self.problem.rows, []
+        rows, notes = self.data.rows, []
         if not self.converged:
             notes.append(
                 f"The fit did not converge (R-hat at most {REAL_DATA.rhat}, ESS at least {REAL_DATA.ess}, few "
@@ -74,12 +66,12 @@ class CountFit:
             )
         if len(rows.reasons):
             notes.append(f"Fitted {len(rows.table):,} rows, and left out {len(rows.reasons):,}: {rows.summary()}.")
-        for check in self.checks[self.checks["p"] < _SURPRISING].itertuples():
+        for check in self.checks[self.checks["p"] < SURPRISING].itertuples():
             notes.append(
                 f"The model fits poorly: the data's {check.statistic} is {check.observed:.3g}, where it expects "
                 f"{check.lower:.3g} to {check.upper:.3g}."
             )
-        if self.problem.family == "gamma" and len(self.problem.groups) == 1:
+        if self.data.family == "gamma" and len(self.data.groups) == 1:
             notes.append(
                 "Within a group, all variation of intervals counts as stochastic. If the rate changes between "
                 "observations, add a random intercept for them, or repeatability is too high and the shape too low."
@@ -89,7 +81,7 @@ class CountFit:
     @property
     def verdict(self) -> str | None:
         """For intervals: whether a Poisson process is tenable."""
-        if self.problem.family != "gamma":
+        if self.data.family != "gamma":
             return None
         shape, share, period = (self.quantity(name).iloc[0] for name in ("shape", "refractory", "refractory_period"))
         found = f"the intervals' gamma shape is {shape.estimate:.3g} ({shape.lower:.3g} to {shape.upper:.3g})"
@@ -106,59 +98,50 @@ class CountFit:
         """One quantity's rows of `parameters`, by unit."""
         return self.parameters[self.parameters["quantity"] == name].set_index("unit")
 
-    def save(self, out: str | os.PathLike[str], *, overwrite: bool = False) -> Path:
-        """Write parameters.csv, left_out.csv, posterior.nc and report.html."""
-        folder = output_folder(out, overwrite)
-        write_csv(self.parameters, folder / "parameters.csv")
-        write_csv(self.left_out, folder / "left_out.csv")
-        save_posterior(self.posterior, folder / "posterior.nc")
-        import_module("study.counts.report").write_counts_report(self, folder / "report.html")
-        return folder
-
     def __repr__(self) -> str:
         table = self.parameters.to_string(index=False, float_format="{:.4g}".format, na_rep="")
-        return "\n".join([self.problem.formula.text, table, *filter(None, [self.verdict]), *self.notes])
+        return "\n".join([self.data.formula.text, table, *filter(None, [self.verdict]), *self.notes])
 
 
-def _place(item: tuple[str, Estimate]) -> tuple[bool, bool, str]:
+def _place(name: str) -> tuple[bool, bool, str]:
     """The outcome first, and coefficients before the rest."""
-    return not item[0].startswith("outcome_"), "coefficient" not in item[0], item[0]
+    return not name.startswith("outcome_"), "coefficient" not in name, name
 
 
-def _axis(problem: CountData, name: str) -> tuple[str, list[str]]:
+def _axis(data: CountData, name: str) -> tuple[str, list[str]]:
     """The name and labels of a vector quantity's axis."""
-    if problem.outcome and name.startswith("outcome_"):
-        return "outcome_term", [*problem.outcome.covariates.names, problem.formula.response]
+    if data.outcome and name.startswith("outcome_"):
+        return "outcome_term", [*data.outcome.covariates.names, data.formula.response]
     if name.startswith("coefficient"):
-        return "term", problem.covariates.names
-    return "group", [group.name for group in problem.groups]
+        return "term", data.covariates.names
+    return "group", [group.name for group in data.groups]
 
 
-def _rows(problem: CountData, name: str, estimate: Estimate) -> pd.DataFrame:
-    units = _axis(problem, name)[1] if np.ndim(estimate.estimate) else [""]
-    if problem.outcome and name.startswith(("r2_", "outcome_r2_")):  # whose variance is explained
-        units = [(problem.formula if name.startswith("r2_") else problem.outcome.formula).response]
+def _rows(data: CountData, name: str, estimate: Estimate) -> pd.DataFrame:
+    units = _axis(data, name)[1] if np.ndim(estimate.estimate) else [""]
+    if data.outcome and name.startswith(("r2_", "outcome_r2_")):  # whose variance is explained
+        units = [(data.formula if name.startswith("r2_") else data.outcome.formula).response]
         name = name.removeprefix("outcome_")
     fields = {field: np.broadcast_to(values, len(units)) for field, values in estimate._asdict().items()}
     status = np.where(fields.pop("converged"), "ok", "unconverged")
     return pd.DataFrame({"quantity": name, "unit": units, **fields, "status": status})
 
 
-def _posterior(problem: CountData, draws: Data) -> xr.DataTree:
+def _posterior(data: CountData, draws: Data) -> xr.DataTree:
     kept = {name.removeprefix(REPORTED): values for name, values in draws.items() if name.startswith(REPORTED)}
-    axes = {name: _axis(problem, name) for name, values in kept.items() if values.ndim > 2}
-    for number, group in enumerate(problem.groups):
+    axes = {name: _axis(data, name) for name, values in kept.items() if values.ndim > 2}
+    for number, group in enumerate(data.groups):
         label = group.name.replace("/", "_")  # which NetCDF would take for a path
         kept[f"effect_{label}"], axes[f"effect_{label}"] = draws[f"effects_{number}"], (f"level_{label}", group.labels)
     dims = {name: [axis] for name, (axis, _) in axes.items()} | {"response": ["row"]}
-    coords = dict(axes.values()) | {"row": problem.rows.table.index.to_numpy()}
-    return posterior_tree(kept, dims=dims, coords=coords, observed={"response": problem.response})
+    coords = dict(axes.values()) | {"row": data.rows.table.index.to_numpy()}
+    return posterior_tree(kept, dims=dims, coords=coords, observed={"response": data.response})
 
 
-def _checks(problem: CountData, replicates: np.ndarray) -> pd.DataFrame:
+def _checks(data: CountData, replicates: np.ndarray) -> pd.DataFrame:
     rows = []
     for name, statistic in _STATISTICS.items():
-        observed, expected = statistic(problem.response), statistic(replicates)
+        observed, expected = statistic(data.response), statistic(replicates)
         tail = min((expected <= observed).mean(), (expected >= observed).mean())
         rows.append((name, observed, *np.quantile(expected, INTERVAL), min(2 * tail, 1)))
     return pd.DataFrame(rows, columns=["statistic", "observed", "lower", "upper", "p"])

@@ -12,18 +12,19 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 from numpy.polynomial import chebyshev
-from numpyro import distributions as dist
 from numpyro import handlers
 from scipy.special import stdtrit
 
 from ...definition import INTERVAL, Data, Estimate, Estimates
 from ...methods import Model
 from ...mixed import families
+from ...mixed.distributions import POINTS
 from ...mixed.effects import sample_effects
 from ...mixed.model import OutcomeLine, observe_count_and_outcome, sample_outcome
 from ...mixed.priors import Priors
-from ...mixed.quadrature import Joint, find_mode, integrate_log_rate
-from ..scales import biological_share, cv_of, shares_on_scales
+from ...mixed.quadrature import Joint, find_mode, integrate_log_rate, stage
+from ..scales import cv_of, shares_on_scales
+from ..studies.models import correlation_hints, standardised
 
 # Three points within an individual are no better than Laplace's one, and bias a repeatability by 0.03 at low counts.
 _POINTS_WITHIN, _POINTS_AMONG = 5, 5
@@ -31,7 +32,6 @@ _KNOTS, _NODES = chebyshev.chebpts1(6), np.linspace(-1, 1, 49)[1::2]
 _KNOTS_TO_NODES = chebyshev.chebvander(_NODES, len(_KNOTS) - 1) @ np.linalg.inv(
     chebyshev.chebvander(_KNOTS, len(_KNOTS) - 1)
 )
-_stage = jax.lax.optimization_barrier
 
 
 def balanced_model(
@@ -47,19 +47,18 @@ def balanced_model(
     guided: straighten the funnel in a predictor's posterior, which maximum likelihood does not mind.
     """
     priors, repeated = Priors(), len(count) > 1
-    basis = jnp.zeros((count.size, 0)) if x is None else _standardised(x, watched).reshape(-1, 1)
+    basis = jnp.zeros((count.size, 0)) if x is None else standardised(x, watched).reshape(-1, 1)
     effects = sample_effects(count, basis, priors)
     log_mean = effects.log_mean.reshape(count.shape)
-    scatter = families.poisson_lognormal(count, priors, *[_POINTS_WITHIN] * repeated)
-    start = 0.7 * jnp.log(count.mean(0) + 0.5).std() + 0.01
-    among: Any = numpyro.sample("cv_b", dist.HalfNormal(priors.group_sd), infer={"start": start}) if repeated else 0.0
+    scatter = families.poisson_lognormal(count, priors, _POINTS_WITHIN if repeated else POINTS)
+    among: Any = families.sample_log_rate_sd("cv_b", count.mean(0), priors.group_sd) if repeated else 0.0
     explained = effects.slopes @ effects.slopes
     total = explained + among**2 + scatter.sigma**2
 
     if outcome is not None:
-        outcome = _standardised(outcome, watched[0])
+        outcome = standardised(outcome, watched[0])
         cv = cv_of(among**2 if repeated else total)
-        hints = _hints(count, watched, outcome, cv) if guided else ()
+        hints = correlation_hints(count.sum(0, where=watched), outcome, cv, watched[0]) if guided else ()
         fitted = sample_outcome(basis[: len(outcome)], cv, priors, *hints)
         numpyro.deterministic("r2", fitted.r2)
     elif x is not None:
@@ -70,7 +69,7 @@ def balanced_model(
 
     def given_individual(log_relative: jax.Array) -> jax.Array:
         each = scatter.distribution(log_mean + log_relative[:, None]).log_prob(count)
-        return jnp.where(watched, _stage(each), 0).sum(1)
+        return jnp.where(watched, stage(each), 0).sum(1)
 
     with handlers.mask(mask=watched[0]):
         if not repeated and outcome is None:
@@ -88,17 +87,6 @@ def balanced_model(
             )
 
 
-def _standardised(values: jax.Array, watched: jax.Array) -> jax.Array:
-    return jnp.where(watched, (values - values.mean(where=watched)) / values.std(where=watched, ddof=1), 0)
-
-
-def _hints(count: jax.Array, watched: jax.Array, outcome: jax.Array, cv: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """The information and score of the correlation of rate and outcome, roughly."""
-    totals, present = count.sum(0, where=watched), watched[0]
-    share = biological_share(totals.mean(where=present) + 1e-3, cv)
-    return present.sum() * share, jnp.nan_to_num(_standardised(totals, present) @ outcome) * jnp.sqrt(share)
-
-
 def _integrate_with_outcome(
     log_likelihood: Callable[[jax.Array], jax.Array],
     among: jax.Array,
@@ -112,23 +100,24 @@ def _integrate_with_outcome(
     A precise outcome defeats Gauss-Hermite quadrature and needs many nodes. The counts' `log_likelihood` is costly but
     smooth, so it is found at a few knots and interpolated. It should resemble that of a Poisson `count` and `exposure`.
     """
-    level, slope, residual_sd, spread, count, exposure = jax.lax.stop_gradient((*fitted[:3], among, count, exposure))
+    line, spread, count, exposure = jax.lax.stop_gradient((fitted, among, count, exposure))
     mode = find_mode(count, jnp.log(exposure) - spread**2 / 2, spread)
     relative = mode.rate / exposure
-    residual, steepness = (outcome - level - slope * relative) / residual_sd, slope * relative / residual_sd
-    lower, upper, _ = _stage(Joint(*_stage((mode.rate, mode.width, residual, steepness))).bracket())
+    residual = (outcome - line.level - line.slope * relative) / line.residual_sd
+    steepness = line.slope * relative / line.residual_sd
+    lower, upper, _ = stage(Joint(*stage((mode.rate, mode.width, residual, steepness))).bracket())
     centre = (jnp.log(relative) + spread**2 / 2 + mode.width * (lower + upper) / 2) / spread
-    centre, reach = _stage((centre, mode.width * (upper - lower) / (2 * spread)))
+    centre, reach = stage((centre, mode.width * (upper - lower) / (2 * spread)))
 
     def log_relative(points: np.ndarray) -> jax.Array:
         return among * (centre + reach * points[:, None]) - among**2 / 2
 
     at_knots = log_relative(_KNOTS)
-    remainder = _stage(log_likelihood(at_knots) + exposure * jnp.exp(at_knots))
-    relatives = _stage(jnp.exp(log_relative(_NODES)))
+    remainder = stage(log_likelihood(at_knots) + exposure * jnp.exp(at_knots))
+    relatives = stage(jnp.exp(log_relative(_NODES)))
     residuals = (outcome - fitted.level - fitted.slope * relatives) / fitted.residual_sd
     squares = (centre + reach * _NODES[:, None]) ** 2 + residuals**2
-    heights = _stage(_KNOTS_TO_NODES @ remainder - exposure * relatives - squares / 2)
+    heights = stage(_KNOTS_TO_NODES @ remainder - exposure * relatives - squares / 2)
     return jax.nn.logsumexp(heights, axis=0) + jnp.log(reach / (np.pi * len(_NODES) * fitted.residual_sd))
 
 

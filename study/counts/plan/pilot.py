@@ -1,25 +1,22 @@
 """The few numbers that a plan needs, from a fit of pilot counts with any formula."""
 
-from dataclasses import replace
-from typing import Any
-
 import numpy as np
 
 from ...errors import InputError, require_known
 from ...planning.pilot import Pilot
 from ..data.posing import CountData
-from ..fit.result import CountFit
+from ..fit.result import CountFindings
 
 _TOO_VAGUE = {"r2": 0.6, "repeatability": 0.6}
 _TOO_VAGUE_CV = 3.0
 _MOST = {"cv": 10.0, "r2": 1.0, "repeatability": 1.0}
 
 
-def individual_of(problem: CountData, named: str | None) -> str | None:
+def individual_of(data: CountData, named: str | None) -> str | None:
     """The grouping factor whose levels are the individuals, if their counts are repeated."""
-    if problem.outcome:
-        return problem.outcome.individual
-    groups = [group.name for group in problem.groups]
+    if data.outcome:
+        return data.outcome.individual
+    groups = [group.name for group in data.groups]
     if named:
         require_known(named, groups, "grouping factor of the formula")
     elif len(groups) > 1:
@@ -27,51 +24,55 @@ def individual_of(problem: CountData, named: str | None) -> str | None:
     return named or next(iter(groups), None)
 
 
-def by_moments(problem: CountData, hours: float) -> dict[str, float]:
+def by_moments(data: CountData, hours: float) -> dict[str, float]:
     """The rate an hour and the expected CV, without a model. `hours` are in one unit of the exposure."""
-    rate = problem.response.sum() / problem.exposure.sum()
-    expected = rate * problem.exposure
-    surplus = ((problem.response - expected) ** 2).sum() * len(expected) / (len(expected) - 1) - expected.sum()
+    rate = data.response.sum() / data.exposure.sum()
+    expected = rate * data.exposure
+    surplus = ((data.response - expected) ** 2).sum() * len(expected) / (len(expected) - 1) - expected.sum()
     return {"rate": float(rate / hours), "cv": float(np.sqrt(max(surplus, 0) / (expected**2).sum()))}
 
 
 def pilot_from(
-    fit: CountFit, question: str, hours: float, individual: str | None, stated: dict[str, float]
+    fit: CountFindings, question: str, hours: float, individual: str | None, stated: dict[str, float]
 ) -> tuple[Pilot, str]:
     """The pilot, and whether its covariate is of the "individual" or the "observation".
 
     hours: in one unit of the fit's exposure.
     """
-    posterior, problem = fit.posterior["posterior"], fit.problem
-    groups = {group.name: group.level for group in problem.groups}
+    posterior, data = fit.posterior["posterior"], fit.data
+    groups = {group.name: group.level for group in data.groups}
 
     def draws(name: str, **labels: str) -> np.ndarray:
         return np.ravel(posterior[name].sel(labels))
 
-    rate = draws("expected_mean") / problem.exposure.mean()
+    rate = draws("expected_mean") / data.exposure.mean()
     total = np.log1p(draws("expected_cv") ** 2)
-    found: dict[str, Any] = {"rate": rate / hours, "cv": draws("expected_cv")}
+    found = {"rate": rate / hours, "cv": draws("expected_cv")}
     notes, covariate = [f"From the pilot's fit: {note}" for note in fit.notes], "individual"
-    if problem.outcome:
+    if data.outcome:
         found["r2"] = r2 = draws("outcome_r2_expected")
-        slope = draws("outcome_coefficient", outcome_term=problem.formula.response)
+        slope = draws("outcome_coefficient", outcome_term=data.formula.response)
         # The outcome's R², residual SD and slope give the SD of the rate that predicts it.
         among = np.log1p(r2 / (1 - r2) * (draws("outcome_residual_sd") / (slope * rate)) ** 2)
-        total = among + (draws("sigma") ** 2 if problem.outcome.individual else 0)
+        total = among + (draws("sigma") ** 2 if data.outcome.individual else 0)
         found["cv"] = np.sqrt(np.expm1(total))
-        if problem.outcome.individual:
+        if data.outcome.individual:
             found["repeatability"] = np.expm1(among) / np.expm1(total)
     else:
         if question == "response" and "r2_latent" in posterior:
             found["r2"] = draws("r2_latent")
             total = total * (1 - found["r2"])
-            if problem.covariates.basis.shape[1] > 1:
+            if data.covariates.basis.shape[1] > 1:
                 notes.append("The pilot's covariates are planned for as one, which explains as much as all of them.")
         if individual:
             found["repeatability"] = np.expm1(draws("group_variance", group=individual)) / np.expm1(total)
-            covariate = _level_of(problem.covariates.basis, groups[individual])
-    pilot = Pilot.of({name: np.clip(values, 0, _MOST.get(name)) for name, values in found.items()}, stated, notes)
-    return replace(pilot, vague=_vague(pilot)), covariate
+            covariate = _level_of(data.covariates.basis, groups[individual])
+    possible = {name: np.clip(values, 0, _MOST.get(name)) for name, values in found.items()}
+    pilot = Pilot.of(possible, stated, notes, _TOO_VAGUE)
+    lower, upper = pilot.interval("cv")
+    if upper > _TOO_VAGUE_CV * lower:
+        pilot.vague.append("cv")
+    return pilot, covariate
 
 
 def _level_of(basis: np.ndarray, individual: np.ndarray) -> str:
@@ -79,9 +80,3 @@ def _level_of(basis: np.ndarray, individual: np.ndarray) -> str:
     sizes = np.bincount(individual)
     within = sum(((column - (np.bincount(individual, column) / sizes)[individual]) ** 2).sum() for column in basis.T)
     return "observation" if within > 0.5 * basis.shape[1] * (len(individual) - len(sizes)) else "individual"
-
-
-def _vague(pilot: Pilot) -> list[str]:
-    vague = [name for name, most in _TOO_VAGUE.items() if name in pilot.draws and np.ptp(pilot.interval(name)) > most]
-    lower, upper = pilot.interval("cv")
-    return vague + ["cv"] * bool(upper > _TOO_VAGUE_CV * lower)

@@ -1,8 +1,7 @@
 """Plan a study of behavioural counts: how many individuals, how many repeats, and for how long."""
 
-import os
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -11,19 +10,19 @@ import pandas as pd
 from ...analysis.report.display import display
 from ...errors import InputError
 from ...io.arguments import Positive, Probability, Range, checked
-from ...io.durations import Duration, in_words, seconds_in
+from ...io.durations import SECONDS, Duration, in_words, seconds_in
 from ...io.tables import TableSource
 from ...io.terminal import terminal
 from ...io.wording import counted
 from ...mixed.formula import Formula
-from ...planning.aims import Aim, option
+from ...planning.aims import Aim, Bias, IntervalWidth, Power, Rmse, aim_of
+from ...planning.options import Running, record, require_options
 from ...planning.pilot import Pilot
-from ...planning.planner import Settings, make_plan, require_affordable
+from ...planning.planner import Plan, make_plan
 from ...planning.problem import Choices, Problem
-from ...planning.ranges import Levels, checked_costs, crossed, ladder, levels_of, numbers
-from ...planning.result import Plan
+from ...planning.ranges import EffortLevels, crossed, ladder, levels_of, numbers, require_costs
 from ...planning.search import Pace
-from ...planning.wording import money
+from ...planning.wording import money, option
 from ..data.posing import pose
 from ..fit.request import fit_counts
 from ..studies.simulator import ExpectedCv
@@ -31,13 +30,16 @@ from .arithmetic import arithmetic
 from .pilot import by_moments, individual_of, pilot_from
 from .simulation import QUANTITIES, Question, count_study
 
+_AIMS = (Rmse, Bias, IntervalWidth, Power)
 _FAMILY = "poisson_lognormal"
-_MOST_INDIVIDUALS, _MOST_REPEATS, _MOST_EVENTS = 5_000, 48, 1e6
+_FEWEST_INDIVIDUALS, _MOST_INDIVIDUALS = 5, 5_000
+_MOST_REPEATS, _MOST_EVENTS = 48, 1e6
+_HOUR = SECONDS["h"]
 _USUAL_SECONDS = [
     *(1, 2, 5, 10, 20, 30),
     *(60 * minutes for minutes in (1, 2, 3, 5, 7, 10, 15, 20, 30, 45, 60, 90)),
-    *(3600 * hours for hours in (2, 3, 4, 6, 8, 12, 18, 24)),
-    *(86_400 * days for days in ladder(1.4, 3650)),
+    *(_HOUR * hours for hours in (2, 3, 4, 6, 8, 12, 18, 24)),
+    *(SECONDS["d"] * days for days in ladder(1.4, 3650)),
 ]
 _USUAL_EVENTS = np.array([1, 60])
 _STATED = {"rate": Positive, "cv": ExpectedCv, "r2": Probability, "repeatability": Probability}
@@ -58,41 +60,50 @@ _PACES = {
 }
 
 
-def plan_counts(
-    pilot: TableSource | None = None,
-    formula: str | None = None,
-    *,
-    exposure: str | None = None,
-    exposure_unit: Duration | None = None,
-    outcome: str | None = None,
-    individual: str | None = None,
-    adjust_for: str | Sequence[str] = (),
-    rate: float | None = None,
-    cv: float | None = None,
-    r2: float | None = None,
-    repeatability: float | None = None,
-    question: Question | None = None,
-    covariate: Literal["individual", "observation"] | None = None,
-    rmse: float | None = None,
-    bias: float | None = None,
-    interval_width: float | None = None,
-    power: float | None = None,
-    budget: float | None = None,
-    measure: str | None = None,
-    individuals: Levels = "10:500",
-    repeats: Levels | None = None,
-    length: Levels | None = None,
-    cost_individual: float = 0,
-    cost_observation: float = 0,
-    cost_hour: float = 0,
-    engine: Literal["ml", "laplace"] = "ml",
-    thoroughness: float = 1,
-    seed: int = 1,
-    cluster: str | Mapping[str, Any] | None = None,
-    out: str | os.PathLike[str] | None = None,
-    overwrite: bool = False,
-    quiet: bool = False,
-) -> Plan:
+@dataclass(frozen=True)
+class PilotOptions:
+    """How to read and fit pilot data, besides their formula."""
+
+    exposure: str | None = None
+    exposure_unit: Duration | None = None
+    outcome: str | None = None
+    individual: str | None = None
+    adjust_for: str | Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class CountScenario:
+    """What to plan for, where that is not left to a pilot."""
+
+    rate: float | None = None
+    cv: float | None = None
+    r2: float | None = None
+    repeatability: float | None = None
+    question: Question | None = None
+    covariate: Literal["individual", "observation"] | None = None
+    engine: Literal["ml", "laplace"] = "ml"
+
+    def stated(self) -> dict[str, float]:
+        given = {name: getattr(self, name) for name in _STATED}
+        return {name: checked(option(name), value, _STATED[name]) for name, value in given.items() if value is not None}
+
+
+@dataclass(frozen=True)
+class CountEfforts:
+    """The levels to search among, and their prices."""
+
+    individuals: EffortLevels = "10:500"
+    repeats: EffortLevels | None = None
+    length: EffortLevels | None = None
+    cost_individual: float = 0
+    cost_observation: float = 0
+    cost_hour: float = 0
+
+    def __post_init__(self) -> None:
+        require_costs({option(name): value for name, value in vars(self).items() if name.startswith("cost_")})
+
+
+def plan_counts(pilot: TableSource | None = None, formula: str | None = None, **options: Any) -> Plan:
     """Find the cheapest design of counts that meets a target, or the best within a budget.
 
     pilot, formula, exposure, outcome, individual, adjust_for: pilot data and their model, as for `fit_counts`.
@@ -100,71 +111,59 @@ def plan_counts(
     rate (events an hour), cv, r2, repeatability: stated values, each of which takes the place of the pilot's.
     question: "repeatability", or the count as a "response" or a "predictor". By default, as the inputs suggest.
     covariate: whether a response's covariate belongs to the "individual" or to each "observation".
-    rmse, bias, interval_width, power: the target. With a budget alone, `measure` names which to make the best of.
+    rmse, bias, interval_width, power: the target.
+    budget, measure: the most to spend, and with a budget alone, which of those to make the best of.
     individuals, repeats, length: the levels to search, as a list, "10,20,50", or a range such as "15min:4h".
-    engine: fit the simulated data by maximum likelihood or, far more slowly, by their posterior.
+    cost_individual, cost_observation, cost_hour: their prices, in any one unit.
+    engine: fit the simulated data by maximum likelihood ("ml") or, far more slowly, by their posterior ("laplace").
     thoroughness: multiplies the replicates.
-    cluster: as for `run`.
+    seed, cluster, quiet: as for `run`.
     out: a folder for plan.csv, report.html and the simulations, from which an interrupted plan resumes.
+    overwrite: replace a plan in that folder, and reuse its simulations.
     """
-    aim = Aim.of({"rmse": rmse, "bias": bias, "interval_width": interval_width, "power": power}, budget, measure)
-    given = {"rate": rate, "cv": cv, "r2": r2, "repeatability": repeatability}
-    stated = {name: checked(option(name), v, _STATED[name]) for name, v in given.items() if v is not None}
-    costs = checked_costs(
-        {"--cost-individual": cost_individual, "--cost-observation": cost_observation, "--cost-hour": cost_hour}
-    )
-    engine = checked("--engine", engine, Literal["ml", "laplace"])
-    settings = Settings(out, overwrite, thoroughness, seed, cluster)
+    require_options(options, _AIMS, PilotOptions, CountScenario, CountEfforts, Running)
+    aim, model, scenario = aim_of(_AIMS, options), record(PilotOptions, options), record(CountScenario, options)
+    stated, efforts = scenario.stated(), record(CountEfforts, options)
+    engine, running = checked("--engine", scenario.engine, Literal["ml", "laplace"]), record(Running, options)
     if pilot is None:
-        if formula or exposure or exposure_unit or outcome or individual or adjust_for:
+        if formula or any(vars(model).values()):
             raise InputError("A formula, an exposure and an outcome describe pilot data. Give the pilot's file too.")
         parsed = None
-    elif not formula or exposure_unit is None:
+    elif not formula or model.exposure_unit is None:
         raise InputError(
             "Pilot data need a --formula, and an --exposure-unit: how long one unit of the --exposure column is, such "
             "as 1min or 1h, or without such a column how long each observation was."
         )
     else:
-        parsed, hours = Formula.parse(formula), seconds_in(exposure_unit, "--exposure-unit") / 3600
-    question = _question(question, aim, stated, parsed, outcome)
-    if covariate is not None:
-        checked("--covariate", covariate, Literal["individual", "observation"])
-        if question != "response":
-            raise InputError("--covariate applies only where the count is a response.")
+        parsed, hours = Formula.parse(formula), seconds_in(model.exposure_unit, "--exposure-unit") / _HOUR
+    question = _question(scenario, aim, parsed, model.outcome)
 
     rough, repeatable = stated, "repeatability" in stated
-    adjust_for = (adjust_for,) if isinstance(adjust_for, str) else tuple(adjust_for)
-    of_outcome: dict[str, Any] = {"individual": individual if outcome else None, "adjust_for": adjust_for}
+    of_outcome: dict[str, Any] = {"outcome": model.outcome, "adjust_for": model.adjust_for}
+    of_outcome["individual"] = model.individual if model.outcome else None
     if pilot is not None and parsed:
-        posed = pose(pilot, parsed, _FAMILY, exposure, Formula.parse(outcome) if outcome else None, **of_outcome)
-        individual = individual_of(posed, individual)
+        posed = pose(pilot, parsed, _FAMILY, model.exposure, **of_outcome)
+        individual = individual_of(posed, model.individual)
         rough, repeatable = by_moments(posed, hours) | stated, repeatable or individual is not None
-    choices = count_choices(question, individuals, repeats, length, costs, rough["rate"], repeatable)
-    require_affordable(choices, aim.budget)
+    choices = count_choices(question, efforts, rough["rate"], repeatable)
+    choices.require_affordable(aim.budget)
 
-    console, known, found = terminal(quiet=quiet), Pilot(rough, {}), "individual"
+    console, known, found = terminal(quiet=running.quiet), Pilot(rough, {}), "individual"
     lengths = choices.efforts["hours"].unique()
-    sentence, table = arithmetic(known, lengths)
-    console.print(f"{'From the raw counts alone: ' * (pilot is not None)}{sentence}\n{display(table).terminal()}")
-    if pilot is not None:
+    aside, source = arithmetic(known, lengths), "" if pilot is None else "From the raw counts alone: "
+    console.print(f"{source}{aside.text}\n{display(aside.table).terminal()}")
+    if pilot is not None and formula:
         console.print("Fitting the pilot.")
-        fit = fit_counts(
-            pilot, str(formula), exposure=exposure, family=_FAMILY, outcome=outcome, seed=seed, **of_outcome
-        )
+        fit = fit_counts(pilot, formula, exposure=model.exposure, family=_FAMILY, seed=running.seed, **of_outcome)
         known, found = pilot_from(fit, question, hours, individual, stated)
         console.print(known.in_words())
-    problem = count_problem(question, aim, known, choices, covariate or found, engine)
-    return make_plan(replace(problem, arithmetic=arithmetic(known, lengths)), settings, console)
+    problem = count_problem(question, aim, known, choices, scenario.covariate or found, engine)
+    return make_plan(replace(problem, aside=arithmetic(known, lengths)), running, console)
 
 
-def _question(
-    asked: str | None,
-    aim: Aim,
-    stated: Mapping[str, float],
-    formula: Formula | None,
-    outcome: str | None,
-) -> Question:
+def _question(scenario: CountScenario, aim: Aim, formula: Formula | None, outcome: str | None) -> Question:
     """What the study is to estimate, checked against everything that it needs."""
+    asked, stated = scenario.question, scenario.stated()
     has_r2 = "r2" in stated or bool(formula and formula.covariates)
     usual = "predictor" if outcome else "response" if has_r2 else "repeatability"
     question: Question = checked("--question", asked or usual, Question)
@@ -183,71 +182,78 @@ def _question(
         )
     if question == "repeatability" and "r2" in stated:
         raise InputError("--r2 plays no part in a plan for repeatability. Leave it out, or change the --question.")
-    if question == "repeatability" and aim.measure == "power":
+    if question == "repeatability" and isinstance(aim, Power):
         raise InputError("No interval for a repeatability can exclude 0, so it has no power. Use --interval-width.")
-    if aim.measure == "power" and stated.get("r2") == 0:
+    if isinstance(aim, Power) and stated.get("r2") == 0:
         raise InputError("With an --r2 of 0 there is no effect to detect. State the smallest R² that would matter.")
     if question == "predictor" and stated.get("repeatability") == 0:
         raise InputError("With a --repeatability of 0, individuals have no rate of their own to predict an outcome.")
+    if scenario.covariate is not None:
+        checked("--covariate", scenario.covariate, Literal["individual", "observation"])
+        if question != "response":
+            raise InputError("--covariate applies only where the count is a response.")
     return question
 
 
-def count_choices(
-    question: Question,
-    individuals: Levels,
-    repeats: Levels | None,
-    length: Levels | None,
-    costs: Sequence[float],
-    rate: float,
-    repeatable: bool,
-) -> Choices:
+def count_choices(question: Question, given: CountEfforts, rate: float, repeatable: bool) -> Choices:
     """`rate` sets the usual lengths."""
-    fewest = 2 if question == "repeatability" else 1
-    animals = numbers("individuals", individuals, int, Range(at_least=5, at_most=_MOST_INDIVIDUALS), ladder(1.06, 1e4))
-    repeats = (f"{fewest}:6" if repeatable or fewest > 1 else 1) if repeats is None else repeats
+    fewest, repeats, length = 2 if question == "repeatability" else 1, given.repeats, given.length
+    bounds = Range(at_least=_FEWEST_INDIVIDUALS, at_most=_MOST_INDIVIDUALS)
+    sizes = numbers("individuals", given.individuals, int, bounds, ladder(1.06, 1e4))
+    if repeats is None:
+        repeats = f"{fewest}:6" if repeatable or fewest > 1 else 1
     visits = numbers("repeats", repeats, int, Range(at_least=fewest, at_most=_MOST_REPEATS), ladder(1.2, 100))
     if visits[-1] > 1 and not repeatable:
         raise InputError("Repeats need a repeatability: state --repeatability, or give a pilot with repeated counts.")
     if length is None:
-        nearest = np.abs(np.log(np.outer(_USUAL_SECONDS, rate / 3600 / _USUAL_EVENTS))).argmin(0)
+        nearest = np.abs(np.log(np.outer(_USUAL_SECONDS, rate / _HOUR / _USUAL_EVENTS))).argmin(0)
         length = ":".join(f"{_USUAL_SECONDS[index]}s" for index in nearest)
     seconds = levels_of("length", length, lambda level: seconds_in(level, "--length"), _USUAL_SECONDS)
-    if rate * seconds[-1] / 3600 > _MOST_EVENTS:
+    if rate * seconds[-1] / _HOUR > _MOST_EVENTS:
         raise InputError(
             f"The longest observation would hold over {_MOST_EVENTS:,.0f} events. Is the rate by the hour?"
         )
-    efforts = crossed(individuals=animals, repeats=visits, hours=[float(f"{each / 3600:.12g}") for each in seconds])
-    cost = efforts["individuals"] * (costs[0] + efforts["repeats"] * (costs[1] + efforts["hours"] * costs[2]))
-    options = {"individuals": ("--individuals", 5), "repeats": ("--repeats", fewest), "hours": ("--length", 0)}
-    prices = "Each individual costs {}, each observation {}, and each hour of watching {}.".format(*map(money, costs))
-    return Choices.of(efforts, cost, _in_words, options, prices)
+    efforts = crossed(individuals=sizes, repeats=visits, hours=[float(f"{each / _HOUR:.12g}") for each in seconds])
+    each = given.cost_individual + efforts["repeats"] * (given.cost_observation + efforts["hours"] * given.cost_hour)
+    prices = (
+        f"Each individual costs {money(given.cost_individual)}, each observation {money(given.cost_observation)}, "
+        f"and each hour of watching {money(given.cost_hour)}."
+    )
+    options = {
+        "individuals": ("--individuals", _FEWEST_INDIVIDUALS),
+        "repeats": ("--repeats", fewest),
+        "hours": ("--length", 0),
+    }
+    return Choices(efforts, efforts["individuals"] * each, _in_words, options, prices, digits={"hours": 3})
 
 
 def count_problem(question: Question, aim: Aim, pilot: Pilot, choices: Choices, covariate: str, engine: str) -> Problem:
     efforts, quantity = choices.efforts, QUANTITIES[question][0]
     slots = {
-        "individual_slots": _padded(efforts["individuals"], 64, 3),
-        "repeat_slots": np.where(efforts["repeats"] == 1, 1, _padded(efforts["repeats"], 3, 2)),
+        "individual_slots": _padded(efforts["individuals"], least=64, ratio=3),
+        "repeat_slots": np.where(efforts["repeats"] == 1, 1, _padded(efforts["repeats"], least=3, ratio=2)),
     }
-    quantities = dict.fromkeys(("rmse", "bias", "interval_width"), quantity)
+    quantities: dict[type[Aim], str] = dict.fromkeys((Rmse, Bias, IntervalWidth), quantity)
+    if question in _EFFECTS:
+        quantities[Power] = "effect"
     varies = f" The covariate is normal, with one value for each {covariate}." if question == "response" else ""
     tested = f" Power is that of {_TESTS[question]}." if question in _TESTS else ""
     sizes = slots["individual_slots"] * slots["repeat_slots"]
     return Problem(
-        aim,
-        _EFFECTS[question] if aim.measure == "power" else _SUBJECTS[question],
-        quantities | ({"power": "effect"} if question in _EFFECTS else {}),
-        choices,
-        pilot,
-        count_study(question, pilot.draws, engine),
-        efforts.astype(float).assign(**slots),
-        {"factors": {"r2": 0.0, "repeatability": 1.0, "covariate": covariate, **pilot.values}},
-        sizes * (_SLOWER_WITH_OUTCOME if question == "predictor" else 1),
-        _PACES[engine],
-        "Events are a Poisson process whose rate is lognormal, with a CV that does not depend on the length of an "
-        f"observation. Every individual is watched equally often, and none is lost.{varies} Each data set is fitted "
-        f"with a Poisson lognormal mixed model, by {'maximum likelihood' if engine == 'ml' else 'its posterior'}."
-        + tested,
+        aim=aim,
+        subject=_EFFECTS[question] if isinstance(aim, Power) else _SUBJECTS[question],
+        quantities=quantities,
+        choices=choices,
+        pilot=pilot,
+        study=count_study(question, pilot.draws, engine),
+        levels=efforts.astype(float).assign(**slots),
+        settings={"factors": {"r2": 0.0, "repeatability": 1.0, "covariate": covariate, **pilot.values}},
+        sizes=sizes * (_SLOWER_WITH_OUTCOME if question == "predictor" else 1),
+        pace=_PACES[engine],
+        assumptions="Events are a Poisson process whose rate is lognormal, with a CV that does not depend on the "
+        f"length of an observation. Every individual is watched equally often, and none is lost.{varies} Each data "
+        "set is fitted with a Poisson lognormal mixed model, by "
+        f"{'maximum likelihood' if engine == 'ml' else 'its posterior'}.{tested}",
     )
 
 

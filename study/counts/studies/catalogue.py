@@ -1,7 +1,7 @@
 """The built-in studies: their simulators, methods and figures."""
 
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING
 
 from ...definition import Study
 from ...engines import Laplace, MaximumLikelihood
@@ -9,11 +9,16 @@ from ...methods import Compiled, Model
 from . import classical, models, repeatability
 from .simulator import simulate
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from ...store.reading import Store
+
 _posterior = partial(Model, engine=Laplace(), quantities=("r2", "expected_cv"), medians=("expected_cv",))
 _repeated = partial(_posterior, quantities=("repeatability", "cv_b", "expected_cv"))
 
 
-def estimates_by_mean(store: Any) -> Any:
+def estimates_by_mean(store: "Store") -> "Figure | None":
     from . import figure  # workers have no use for matplotlib
 
     return figure.estimates_by_mean(store)

@@ -1,6 +1,6 @@
 """Pick et al.'s Figure 6A and B, from a store of the counts study."""
 
-from typing import Any
+import math
 
 import numpy as np
 import pandas as pd
@@ -12,17 +12,10 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 from matplotlib.transforms import ScaledTranslation
 
 from ...analysis.figures.samples import first_estimates, samples_note, some_scenarios
-from ...analysis.figures.style import (
-    BLUE,
-    INK,
-    MUTED,
-    PURPLE,
-    VERMILION,
-    panels,
-    styled,
-    wrapped,
-)
+from ...analysis.figures.style import BLUE, INK, MUTED, PURPLE, VERMILION, panels, styled, wrapped
 from ...analysis.measures.summary import open_source
+from ...definition import INTERVAL
+from ...store.reading import Store
 from ..scales import biological_share
 
 _COUNT_PANELS = {"Counts as the response": ("lm", "glmm_ml", "glmm"), "Counts as a predictor": ("lm_predictor", "mem")}
@@ -37,7 +30,7 @@ _MOST_POINTS, _MOST_BARS = 5, 30
 
 
 @styled()
-def estimates_by_mean(store: Any) -> Figure | None:
+def estimates_by_mean(store: Store) -> Figure | None:
     """Pick et al., Figure 6A and B: estimates of R² against the mean count, with and without allowing for error."""
     source = open_source(store)
     methods = [method for method in _COUNT_STYLES if method in source.methods]
@@ -56,7 +49,7 @@ def estimates_by_mean(store: Any) -> Figure | None:
     legend["expected of lm"] = Line2D([], [], color=INK, linestyle=":")
     meaning = "Each point is one data set." if as_points else "Means, and the ranges of 50% and 95% of the estimates."
     across = len(columns) if len(columns) > 1 else min(len(scenarios), 2)
-    down = -(-len(columns) * len(scenarios) // across)
+    down = math.ceil(len(columns) * len(scenarios) / across)
     size = (4.5 * across + 0.3, (2.5 if down > 1 else 3.2) * down + 0.3)
     note = f"{meaning} {selection}{samples_note(samples)}"
     figure, grid = panels((down, across), size, "Estimates of R² against mean count", note, legend)
@@ -98,13 +91,14 @@ def _draw_estimates(axes: Axes, rows: pd.DataFrame, method: str, nudge: float | 
         axes.scatter(rows["mean_events"], rows["estimate"], 11, colour, marker=marker, alpha=0.7, linewidth=0)
         return
     estimates = rows.groupby("mean_events")["estimate"]
-    means, limits = estimates.mean(), estimates.quantile([0.025, 0.25, 0.75, 0.975]).unstack().to_numpy().T
+    means = estimates.mean()
+    outer, inner = ([estimates.quantile(end) for end in ends] for ends in (INTERVAL, (0.25, 0.75)))
     if len(means) > _MOST_BARS:
-        for low, high in (limits[[0, 3]], limits[1:3]):
+        for low, high in (outer, inner):
             axes.fill_between(means.index, low, high, color=colour, alpha=0.14, linewidth=0)
         axes.plot(means.index, means, color=colour)
         return
     aside = axes.transData + ScaledTranslation(nudge / 72, 0, axes.figure.dpi_scale_trans)
-    for (low, high), width in ((limits[[0, 3]], 0.7), (limits[1:3], 2.2)):
+    for (low, high), width in ((outer, 0.7), (inner, 2.2)):
         axes.vlines(means.index, low, high, colour, linewidth=width, alpha=0.6).set_transform(aside)
     axes.plot(means.index, means, marker, color=colour, markersize=4)[0].set_transform(aside)

@@ -1,7 +1,7 @@
-"""The count as a response and as a predictor: the parts that real fits share, and the simulation study's models."""
+"""The count as a response and as a predictor: the simulation study's models."""
 
 from functools import partial
-from typing import Annotated
+from typing import Annotated, Any
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +11,7 @@ from numpyro import handlers
 from ...definition import Data
 from ...io.arguments import Positive, Range
 from ...mixed import families
+from ...mixed.distributions import POINTS
 from ...mixed.effects import sample_effects
 from ...mixed.model import Family, count_as_response, observe_count_and_outcome, sample_outcome
 from ...mixed.priors import Priors
@@ -19,8 +20,18 @@ from ..scales import biological_share, cv_of
 Points = Annotated[int, Range(at_least=1, at_most=40)]
 
 
-def standardised(values: jax.Array) -> jax.Array:
-    return (values - values.mean()) / values.std(ddof=1)
+def standardised(values: jax.Array, where: jax.Array | None = None) -> jax.Array:
+    """Among the values that `where` marks; any others become 0."""
+    scores = (values - values.mean(where=where)) / values.std(where=where, ddof=1)
+    return scores if where is None else jnp.where(where, scores, 0)
+
+
+def correlation_hints(
+    count: jax.Array, standard_outcome: jax.Array, cv: jax.Array, where: jax.Array | None = None
+) -> tuple[Any, jax.Array]:
+    """The information and score of the correlation of rate and outcome, roughly."""
+    size, share = len(count) if where is None else where.sum(), biological_share(count.mean(where=where) + 1e-3, cv)
+    return size * share, jnp.nan_to_num(standardised(count, where) @ standard_outcome) * jnp.sqrt(share)
 
 
 def _regression(count: jax.Array, x: jax.Array, family: Family, priors: Priors) -> None:
@@ -38,7 +49,7 @@ def glmm(
     intercept_sd: Positive = Priors.intercept_sd,
     slope_sd: Positive = Priors.slope_sd,
     sigma_sd: Positive = Priors.sigma_sd,
-    points: Points = 7,
+    points: Points = POINTS,
 ) -> None:
     """A Poisson GLMM with an observation-level effect."""
     _regression(count, x, partial(families.poisson_lognormal, points=points), Priors(intercept_sd, slope_sd, sigma_sd))
@@ -80,9 +91,7 @@ def measurement_error(
     intercept = sample_effects(count, no_covariates, priors).intercept
     sigma = families.poisson_lognormal(count, priors).sigma
     cv = numpyro.deterministic("expected_cv", cv_of(sigma**2))
-    share = biological_share(count.mean() + 1e-3, cv)
-    score = jnp.nan_to_num(standardised(count) @ standardised(outcome)) * jnp.sqrt(share)
-    fitted = sample_outcome(no_covariates, cv, priors, len(count) * share, score)
+    fitted = sample_outcome(no_covariates, cv, priors, *correlation_hints(count, standardised(outcome), cv))
     numpyro.deterministic("r2", fitted.r2)
     value = standardised(outcome) if standard_outcome is None else standard_outcome
     observe_count_and_outcome(count, value, intercept, 0.0, sigma, fitted)

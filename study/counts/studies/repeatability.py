@@ -5,7 +5,6 @@ from typing import Annotated, Any
 import jax
 import jax.numpy as jnp
 import numpyro
-import numpyro.distributions as dist
 
 from ...definition import Data, Estimate, Estimates
 from ...engines.splitmix import fast_key
@@ -49,8 +48,7 @@ def _one_random_intercept(count: jax.Array, family: Family, priors: Priors) -> N
     """`count_as_response` with one balanced grouping factor, whose effects can then be integrated out."""
     intercept = sample_effects(count, jnp.zeros((1, 0)), priors).intercept
     scatter = family(count, priors)
-    start = 0.7 * jnp.log(count.mean(1) + 0.5).std() + 0.01
-    among = numpyro.sample("cv_b", dist.HalfNormal(priors.group_sd), infer={"start": start})
+    among = families.sample_log_rate_sd("cv_b", count.mean(1), priors.group_sd)
     counts = RepeatedCounts(scatter.distribution, intercept - among**2 / 2, among, scatter.sigma, count.shape)
     numpyro.sample("count", counts, obs=count)
     total = among**2 + scatter.sigma**2

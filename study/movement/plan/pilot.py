@@ -1,7 +1,6 @@
 """The parameters that a plan needs, from a fit of pilot tracks or the folder that holds one."""
 
 import os
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -51,9 +50,8 @@ def pilot_from(fitted: Fitted, stated: dict[str, float]) -> tuple[Pilot, Trackin
         # Only then does psi scale the errors that are simulated.
         found["psi"] = np.exp(np.log(posterior["psi"].to_numpy()).mean(-1))
     notes = [] if converged else ["The pilot's fit did not converge, so what the plan takes from it may be wrong."]
-    pilot = Pilot.of({name: np.asarray(values, float) for name, values in found.items()}, stated, notes)
-    vague = [name for name, most in _TOO_VAGUE.items() if np.ptp(pilot.interval(name)) > most]
-    return replace(pilot, vague=vague), Tracking(round(step.total_seconds()), shares)
+    pilot = Pilot.of({name: np.asarray(values, float) for name, values in found.items()}, stated, notes, _TOO_VAGUE)
+    return pilot, Tracking(round(step.total_seconds()), shares)
 
 
 def _read(folder: Path) -> tuple[xr.Dataset, pd.Timedelta, pd.DataFrame, bool]:

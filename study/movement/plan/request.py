@@ -1,25 +1,24 @@
 """Plan a tracking study: how many animals, for how long, how many fixes, and which tags."""
 
-import os
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
 import pandas as pd
 
 from ...errors import InputError, require_known
 from ...io.arguments import Positive, Range, checked, parameters_of
-from ...io.durations import Duration, seconds_in, worded
+from ...io.durations import SECONDS, Duration, seconds_in, worded
 from ...io.terminal import terminal
 from ...io.wording import counted
-from ...planning.aims import Aim
+from ...planning.aims import Aim, Bias, IntervalWidth, Rmse, aim_of
+from ...planning.options import Running, record, require_options
 from ...planning.pilot import Pilot
-from ...planning.planner import Settings, make_plan, require_affordable
+from ...planning.planner import Plan, make_plan
 from ...planning.problem import Choices, Problem
-from ...planning.ranges import Levels, checked_costs, crossed, ladder, numbers
-from ...planning.result import Plan
+from ...planning.ranges import EffortLevels, crossed, ladder, numbers, require_costs
 from ...planning.search import Pace
-from ...planning.wording import money
+from ...planning.wording import money, option
 from ..argos import USUAL_SHARES
 from ..process import PARAMETERS
 from ..simulator import simulate
@@ -47,31 +46,44 @@ _SAMPLER = {"chains": 2, "max_sweeps": 1500}
 _PACE = Pace(scouts=10, rounds=3, visits=3, replicates=64, work=40_000, unit=4)
 
 
+class StateRmse(Aim):
+    """The mean of a score that the study gives each data set."""
+
+    measure, label = "state_rmse", "state RMSE"
+    column = term = "mean"
+    noisiness, allowed = 0.25, Annotated[float, Range(above=0, below=0.5)]
+
+
+@dataclass(frozen=True)
+class TrackEfforts:
+    """The levels to search among, and their prices."""
+
+    animals: EffortLevels = "2:20"
+    days: EffortLevels | None = None
+    fixes_per_day: EffortLevels | None = None
+    tags: Mapping[str, float] | None = None
+    cost_animal: float = 0
+    cost_day: float = 0
+    cost_fix: float = 0
+
+    def __post_init__(self) -> None:
+        costs = {option(name): value for name, value in vars(self).items() if name.startswith("cost_")}
+        for name, price in self.tag_prices.items():
+            require_known(name, _TAGS, "tag")
+            require_costs({**costs, f"--tag {name}=PRICE": price})
+
+    @property
+    def tag_prices(self) -> dict[str, float]:
+        return {str(name).lower(): price for name, price in (self.tags or {"argos": 0}).items()}
+
+
 def plan_movement(
     pilot: Fitted | None = None,
     *,
     step: Duration | None = None,
     values: Mapping[str, float] | None = None,
     parameter: str | None = None,
-    state_rmse: float | None = None,
-    rmse: float | None = None,
-    bias: float | None = None,
-    interval_width: float | None = None,
-    budget: float | None = None,
-    measure: str | None = None,
-    animals: Levels = "2:20",
-    days: Levels | None = None,
-    fixes_per_day: Levels | None = None,
-    tags: Mapping[str, float] | None = None,
-    cost_animal: float = 0,
-    cost_day: float = 0,
-    cost_fix: float = 0,
-    thoroughness: float = 1,
-    seed: int = 1,
-    cluster: str | Mapping[str, Any] | None = None,
-    out: str | os.PathLike[str] | None = None,
-    overwrite: bool = False,
-    quiet: bool = False,
+    **options: Any,
 ) -> Plan:
     """Find the cheapest tracking design that meets a target, or the best within a budget.
 
@@ -83,32 +95,26 @@ def plan_movement(
     animals, days, fixes_per_day: the levels to search, as a list, "4,8,16", or a range such as "4:16".
     tags: the price of each type of tag to consider, "argos" and "gps". By default Argos alone.
     cost_animal, cost_day, cost_fix: for each animal besides its tag, each day of one animal's track, and each fix.
-    thoroughness, seed, cluster, out: as for `plan_counts`.
+    thoroughness, seed, cluster, out, overwrite, quiet: as for `plan_counts`.
     """
-    targets = {"rmse": rmse, "interval_width": interval_width, "bias": bias}
-    targets = {**targets, "state_rmse": state_rmse} if parameter else {"state_rmse": state_rmse, **targets}
-    aim = Aim.of(targets, budget, measure)
+    aims = (Rmse, IntervalWidth, Bias, StateRmse) if parameter else (StateRmse, Rmse, IntervalWidth, Bias)
+    require_options(options, aims, TrackEfforts, Running)
+    aim = aim_of(aims, options)
     if parameter:
         require_known(parameter, PARAMETERS, "parameter")
-    if bool(parameter) == (aim.measure == "state_rmse"):
+    if bool(parameter) == isinstance(aim, StateRmse):
         raise InputError(
             "Aim either at the --state-rmse, or at the RMSE, bias or interval width of a --parameter: "
             f"{', '.join(PARAMETERS)}."
         )
-    prices = {str(name).lower(): price for name, price in (tags or {"argos": 0}).items()}
-    for name in prices:
-        require_known(name, _TAGS, "tag")
-    named = {"--cost-animal": cost_animal, "--cost-day": cost_day, "--cost-fix": cost_fix}
-    for name, price in prices.items():
-        *costs, prices[name] = checked_costs({**named, f"--tag {name}=PRICE": price})
-    settings = Settings(out, overwrite, thoroughness, seed, cluster)
+    efforts, running = record(TrackEfforts, options), record(Running, options)
     known, tracking = _known(pilot, step, values or {})
-    choices = _choices(animals, days, fixes_per_day, prices, costs, tracking.step)
-    require_affordable(choices, aim.budget)
-    problem, console = _problem(aim, parameter, known, choices, tracking), terminal(quiet=quiet)
+    choices = _choices(efforts, tracking.step)
+    choices.require_affordable(aim.budget)
+    problem, console = _problem(aim, parameter, known, choices, tracking), terminal(quiet=running.quiet)
     if pilot is not None:
         console.print(known.in_words())
-    return make_plan(problem, settings, console)
+    return make_plan(problem, running, console)
 
 
 def _known(fitted: Fitted | None, step: Duration | None, values: Mapping[str, float]) -> tuple[Pilot, Tracking]:
@@ -129,40 +135,43 @@ def _known(fitted: Fitted | None, step: Duration | None, values: Mapping[str, fl
     return pilot, tracking
 
 
-def _choices(
-    animals: Levels,
-    days: Levels | None,
-    fixes_per_day: Levels | None,
-    prices: Mapping[str, float],
-    costs: list[float],
-    seconds: int,
-) -> Choices:
-    step = seconds / 86_400
+def _choices(given: TrackEfforts, seconds: int) -> Choices:
+    days, fixes_per_day, prices = given.days, given.fixes_per_day, given.tag_prices
+    step = seconds / SECONDS["d"]
     days = ":".join(f"{steps * step:.2g}" for steps in _USUAL_STEPS) if days is None else days
     rates = [float(f"{each / step:.3g}") for each in _USUAL_FIXES_A_STEP] if fixes_per_day is None else fixes_per_day
     efforts = crossed(
-        animals=numbers("animals", animals, int, Range(at_least=1, at_most=500), ladder(1.25, 500)),
+        animals=numbers("animals", given.animals, int, Range(at_least=1, at_most=500), ladder(1.25, 500)),
         days=numbers("days", days, float, Range(above=0, at_most=1e5), _DAYS),
         fixes_per_day=numbers("fixes_per_day", rates, float, Range(above=0, at_most=1e6), _FIXES_A_DAY),
         tag=sorted(prices),
     )
     levels = _levels(efforts, seconds)
-    if (levels["animals"] * (levels["locations"] + levels["fixes"])).max() > _MOST_NUMBERS:
+    if _sizes(levels).max() > _MOST_NUMBERS:
         raise InputError(f"The largest design has over {_MOST_NUMBERS:,} locations and fixes. Narrow the ranges.")
     efforts = efforts[(levels[["locations", "fixes"]] >= _FEWEST).all(axis=1)].reset_index(drop=True)
     if efforts.empty:
         raise InputError(f"No track would have {_FEWEST} fixes and {_FEWEST} steps of {worded(seconds)}. Raise --days.")
-    each = costs[0] + efforts["tag"].map(prices) + efforts["days"] * (costs[1] + efforts["fixes_per_day"] * costs[2])
+    tracking = efforts["days"] * (given.cost_day + efforts["fixes_per_day"] * given.cost_fix)
+    each = given.cost_animal + efforts["tag"].map(prices) + tracking
     options = {"animals": ("--animals", 1), "days": ("--days", 0), "fixes_per_day": ("--fixes-per-day", 0)}
     of_tags = " and ".join(f"{money(price)} for {_TAGS[tag]}" for tag, price in prices.items())
-    listed = "Each animal costs {}, each day of its track {}, each fix {}, and its tag {}."
-    return Choices.of(
-        efforts, efforts["animals"] * each, _in_words, options, listed.format(*map(money, costs), of_tags)
+    listed = (
+        f"Each animal costs {money(given.cost_animal)}, each day of its track {money(given.cost_day)}, "
+        f"each fix {money(given.cost_fix)}, and its tag {of_tags}."
     )
+    return Choices(efforts, efforts["animals"] * each, _in_words, options, listed)
+
+
+def _sizes(levels: pd.DataFrame) -> pd.Series:
+    return levels["animals"] * (levels["locations"] + levels["fixes"])
 
 
 def _levels(efforts: pd.DataFrame, seconds: int) -> pd.DataFrame:
-    intervals = {"locations": efforts["days"] * 86_400 / seconds, "fixes": efforts["days"] * efforts["fixes_per_day"]}
+    intervals = {
+        "locations": efforts["days"] * SECONDS["d"] / seconds,
+        "fixes": efforts["days"] * efforts["fixes_per_day"],
+    }
     return efforts[["animals", "tag"]].assign(**{name: n.round().astype(int) + 1 for name, n in intervals.items()})
 
 
@@ -174,22 +183,22 @@ def _problem(aim: Aim, parameter: str | None, pilot: Pilot, choices: Choices, tr
     if parameter and not prefix:
         pilot = replace(pilot, notes=[*pilot.notes, _ALL_ALIKE])
     levels = _levels(choices.efforts, seconds)
-    of_parameter = dict.fromkeys(("rmse", "bias", "interval_width"), f"{prefix}{parameter}") if parameter else {}
+    of_parameter = dict.fromkeys((Rmse, Bias, IntervalWidth), f"{prefix}{parameter}") if parameter else {}
     mix = "the usual" if shares == USUAL_SHARES else "the pilot's"
     return Problem(
-        aim,
-        parameter or "the behavioural states",
-        {"state_rmse": "state_rmse", **of_parameter},
-        choices,
-        pilot,
-        movement_study(pilot.draws, shares, pooling),
-        levels,
-        {"factors": pilot.values, "sampler": {pooling: _SAMPLER}},
-        (levels["animals"] * (levels["locations"] + levels["fixes"])).to_numpy(),
-        _PACE,
-        f"Animals follow the switching random walk, with a step of {worded(seconds)} and distances in km. Argos fixes "
-        f"come at random times, with {mix} mix of classes and errors scaled by psi; GPS fixes are regular. The fix "
-        f"rate is of fixes received, and no tag is lost. Each data set gets a {pooling} fit.",
+        aim=aim,
+        subject=parameter or "the behavioural states",
+        quantities={StateRmse: "state_rmse", **of_parameter},
+        choices=choices,
+        pilot=pilot,
+        study=movement_study(pilot.draws, shares, pooling),
+        levels=levels,
+        settings={"factors": pilot.values, "sampler": {pooling: _SAMPLER}},
+        sizes=_sizes(levels).to_numpy(),
+        pace=_PACE,
+        assumptions=f"Animals follow the switching random walk, with a step of {worded(seconds)} and distances in km. "
+        f"Argos fixes come at random times, with {mix} mix of classes and errors scaled by psi; GPS fixes are regular. "
+        f"The fix rate is of fixes received, and no tag is lost. Each data set gets a {pooling} fit.",
     )
 
 

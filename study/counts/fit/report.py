@@ -1,6 +1,6 @@
 """The page about a fit of a user's counts."""
 
-import os
+import math
 from dataclasses import asdict
 from pathlib import Path
 
@@ -11,13 +11,14 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from ..analysis.figures.style import BLUE, COLOURS, INK, SKY, VERMILION, panels, short, spread, styled
-from ..analysis.report.page import Page
-from ..definition import INTERVAL
-from ..engines.diagnostics import REAL_DATA
-from ..io.numbers import significant
-from .fit.naive import observed_rates
-from .fit.result import CountFit
+from ...analysis.figures.style import BLUE, COLOURS, INK, SKY, VERMILION, panels, short, spread, styled
+from ...analysis.report.display import rounded
+from ...analysis.report.page import Page
+from ...definition import INTERVAL
+from ...engines.diagnostics import REAL_DATA
+from ...io.numbers import significant
+from .naive import observed_rates
+from .result import SURPRISING, CountFindings
 
 _SCALES = {"latent": SKY, "expected": BLUE, "observed": VERMILION, "naive": INK}
 _SHARES = {"repeatability": "Repeatability", "r2": "R²", "conditional_r2": "Conditional R²"}
@@ -46,14 +47,14 @@ _OTHERS = {
 _MOST_BINS, _MOST_TRACES, _MOST_POINTS = 30, 9, 3000
 
 
-def write_counts_report(fit: CountFit, path: str | os.PathLike[str]) -> Path:
-    problem = fit.problem
-    page = Page(f"{_FAMILIES[problem.family]}: {problem.formula.response}", problem.formula.text)
+def write_report(fit: CountFindings, path: Path) -> Path:
+    data = fit.data
+    page = Page(f"{_FAMILIES[data.family]}: {data.formula.response}", data.formula.text)
     share, cv = (fit.quantity(name)["estimate"].iloc[0] for name in ("biological_share", "expected_cv"))
     page.headline(
         {
-            "rows fitted": len(problem.response),
-            "mean response": significant(problem.response.mean(), 3),
+            "rows fitted": len(data.response),
+            "mean response": significant(data.response.mean(), 3),
             "of the variance is biological": f"{share:.0%}",
             "expected CV": significant(cv, 2),
         }
@@ -66,9 +67,9 @@ def write_counts_report(fit: CountFit, path: str | os.PathLike[str]) -> Path:
         "Estimates are posterior medians, with 95% intervals in brackets. 'Naive' is a Gaussian mixed model of the "
         "response divided by its exposure, which takes stochastic error for biological variation."
     )
-    if problem.outcome:
+    if data.outcome:
         page.section("The count as a predictor")
-        page.text(f"In {problem.outcome.formula.text}, {problem.formula.response} is the true rate per unit exposure.")
+        page.text(f"In {data.outcome.formula.text}, {data.formula.response} is the true rate per unit exposure.")
         page.table(_beside_naive(fit, "outcome_coefficient", "Coefficient"))
         page.figure(_outcome_figure(fit), "Stochastic error spreads the observed rates, which flattens the naive line.")
     if len(shares := _shares(fit)):
@@ -86,13 +87,13 @@ def write_counts_report(fit: CountFit, path: str | os.PathLike[str]) -> Path:
     page.table(_beside_naive(fit, "coefficient", "Log scale"))
     page.section("Posterior predictive check")
     page.figure(_predictive_figure(fit))
-    page.text("Where p is below 0.01, the model does not reproduce that feature of the data.")
+    page.text(f"Where p is below {SURPRISING}, the model does not reproduce that feature of the data.")
     page.table(_rounded(fit.checks))
     _add_fitting(page, fit)
     return page.write(path)
 
 
-def _add_fitting(page: Page, fit: CountFit) -> None:
+def _add_fitting(page: Page, fit: CountFindings) -> None:
     page.section("Convergence and settings")
     sizes = fit.posterior["posterior"].sizes
     page.facts(
@@ -101,7 +102,7 @@ def _add_fitting(page: Page, fit: CountFit) -> None:
             "Largest R-hat": f"{fit.parameters['rhat'].max():.3f} (limit {REAL_DATA.rhat})",
             "Smallest ESS": f"{fit.parameters['ess'].min():,.0f} (limit {REAL_DATA.ess})",
             "Draws": f"{sizes['chain']} chains of {sizes['draw']:,}",
-            "Levels": ", ".join(f"{group.name} {len(group.labels):,}" for group in fit.problem.groups) or "none",
+            "Levels": ", ".join(f"{group.name} {len(group.labels):,}" for group in fit.data.groups) or "none",
             "Priors": ", ".join(f"{name} {value:g}" for name, value in asdict(fit.priors).items()),
         }
     )
@@ -112,7 +113,7 @@ def _add_fitting(page: Page, fit: CountFit) -> None:
 
 
 def _rounded(table: pd.DataFrame) -> pd.DataFrame:
-    return table.assign(**{name: [float(f"{x:.4g}") for x in table[name]] for name in table.select_dtypes("float")})
+    return rounded(table, dict.fromkeys(table.select_dtypes("float"), 4))
 
 
 def _with_interval(row: pd.Series) -> str:
@@ -120,12 +121,12 @@ def _with_interval(row: pd.Series) -> str:
     return f"{estimate} ({lower} to {upper})" if lower else estimate
 
 
-def _beside_naive(fit: CountFit, name: str, heading: str) -> pd.DataFrame:
+def _beside_naive(fit: CountFindings, name: str, heading: str) -> pd.DataFrame:
     ours, naive = (fit.quantity(each).apply(_with_interval, axis=1) for each in (name, f"{name}_naive"))
     return pd.DataFrame({"Term": ours.index, heading: ours.to_numpy(), "Naive": naive.to_numpy()})
 
 
-def _variation(fit: CountFit) -> pd.DataFrame:
+def _variation(fit: CountFindings) -> pd.DataFrame:
     naive = {"cv_b": fit.quantity("cv_b_naive"), "expected_cv": fit.quantity("cv_naive")}
     rows = [
         (f"{label} {unit}", _with_interval(row), _with_interval(naive[name].loc[unit]) if name in naive else "")
@@ -135,7 +136,7 @@ def _variation(fit: CountFit) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["Quantity", "Estimate", "Naive"])
 
 
-def _shares(fit: CountFit) -> pd.DataFrame:
+def _shares(fit: CountFindings) -> pd.DataFrame:
     """The rows of every repeatability and R², by label and scale."""
     rows = [
         {"label": f"{label} of {unit}" if unit else label, "scale": scale, **row}
@@ -170,10 +171,10 @@ def _shares_figure(shares: pd.DataFrame) -> Figure:
 
 
 @styled()
-def _outcome_figure(fit: CountFit) -> Figure | None:
-    if not (outcome := fit.problem.outcome):
+def _outcome_figure(fit: CountFindings) -> Figure | None:
+    if not (outcome := fit.data.outcome):
         return None
-    rates, count = observed_rates(fit.problem, outcome), fit.problem.formula.response
+    rates, count = observed_rates(fit.data, outcome), fit.data.formula.response
     lines = {"corrected": ("outcome_coefficient", BLUE), "naive": ("outcome_coefficient_naive", INK)}
     legend: dict[str, Artist] = {label: Line2D([], [], color=colour) for label, (_, colour) in lines.items()}
     figure, [[axes]] = panels((1, 1), (6, 3.2), "The outcome against the observed rate", legend=legend)
@@ -185,13 +186,13 @@ def _outcome_figure(fit: CountFit) -> Figure | None:
 
 
 @styled()
-def _predictive_figure(fit: CountFit) -> Figure:
-    response, replicates = fit.problem.response, fit.replicates
+def _predictive_figure(fit: CountFindings) -> Figure:
+    response, replicates = fit.data.response, fit.replicates
     is_count = bool((response == response.round()).all())
     top = np.quantile(response, 0.99) or response.max()
     width = max(np.ceil(top / _MOST_BINS), 1) if is_count else top / _MOST_BINS
     first = width * (np.quantile(response, 0.002) // width)
-    edges = np.arange(first, top + 2 * width, width) - 0.5 * is_count
+    edges = np.arange(first, top + 2 * width, width) - (0.5 if is_count else 0)
     observed, *expected = (
         np.histogram(np.clip(values, edges[0], edges[-1]), edges)[0] for values in (response, *replicates)
     )
@@ -204,17 +205,17 @@ def _predictive_figure(fit: CountFit) -> Figure:
     figure, [[counts, quantiles]] = panels((1, 2), (9, 3.2), "Data and simulations from the fit", note, legend)
     counts.stairs(upper, edges, baseline=lower, fill=True, color=SKY)
     counts.plot(edges[:-1] + width / 2, observed, "o", color=INK, markersize=3.5)
-    counts.set(xlabel=short(fit.problem.formula.response), ylabel="Observations", ylim=(0, None))
+    counts.set(xlabel=short(fit.data.formula.response), ylabel="Observations", ylim=(0, None))
 
     levels = np.linspace(0.01, 0.99, 50)
     quantiles.fill_between(levels, *np.quantile(np.quantile(replicates, levels, axis=1), INTERVAL, axis=1), color=SKY)
     quantiles.plot(levels, np.quantile(response, levels), "o", color=INK, markersize=2.5)
-    quantiles.set(xlabel="Quantile", ylabel=short(fit.problem.formula.response))
+    quantiles.set(xlabel="Quantile", ylabel=short(fit.data.formula.response))
     return figure
 
 
 @styled()
-def _trace_figure(fit: CountFit) -> Figure:
+def _trace_figure(fit: CountFindings) -> Figure:
     posterior = fit.posterior["posterior"].to_dataset()
     series: dict[str, np.ndarray] = {}
     for name in ("sigma", "dispersion", "shape", "power", "cv_b", "outcome_coefficient", "coefficient"):
@@ -223,7 +224,7 @@ def _trace_figure(fit: CountFit) -> Figure:
             units = draws[draws.dims[2]].to_numpy() if draws.ndim > 2 else [""]
             series |= {f"{name} {unit}": np.atleast_3d(draws)[..., number] for number, unit in enumerate(units)}
     names = list(series)[:_MOST_TRACES]
-    rows = -(-len(names) // 3)
+    rows = math.ceil(len(names) / 3)
     figure, grid = panels((rows, 3), (9, 1.5 * rows + 0.2), "The four chains", "They should overlap, with no trend.")
     shown = spread(range(posterior.sizes["draw"]), 400)
     for axes, name in zip(grid.flat, names, strict=False):

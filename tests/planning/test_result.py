@@ -6,22 +6,24 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from study.counts.plan.request import count_choices, count_problem
-from study.planning.aims import Aim
+from study.counts.plan.request import CountEfforts, count_choices, count_problem
+from study.planning.aims import Bias, IntervalWidth, Power, Rmse
 from study.planning.chance import Outlook
 from study.planning.pilot import Pilot
-from study.planning.result import Plan
-from study.planning.search import Reading, Search
+from study.planning.planner import Plan
+from study.planning.search import DesignSearch, Reading
 
 STATED = Pilot({"rate": 6.0, "cv": 0.5, "r2": 0.3, "repeatability": 0.5}, {})
-CHOICES = count_choices("response", "10:100", "2,4", "30min:2h", (50, 10, 15), 6.0, repeatable=True)
-ERROR = CHOICES.efforts.eval("((0.2 + 0.4 / repeats + 0.5 / repeats / hours) / individuals) ** 0.5")
+CHOICES = count_choices("response", CountEfforts("10:100", "2,4", "30min:2h", 50, 10, 15), 6.0, repeatable=True)
+ERROR_FORMULA = "((0.2 + 0.4 / repeats + 0.5 / repeats / hours) / individuals) ** 0.5"
+ERROR = CHOICES.efforts.eval(ERROR_FORMULA)
 
 
-def planned(aim, *, pilot=STATED, outlook=None, failed=0.0, coverage=0.95):
-    truth = {"power": 1 - 2 * ERROR, "bias": -ERROR}.get(aim.measure, ERROR)
-    problem = count_problem("response", aim, pilot, CHOICES, "individual", "ml")
-    search, rows = Search(CHOICES.efforts, CHOICES.costs, problem.sizes, aim, problem.pace, 0), {}
+def planned(aim, *, choices=CHOICES, pilot=STATED, outlook=None, failed=0.0, coverage=0.95):
+    error = choices.efforts.eval(ERROR_FORMULA)
+    truth = {"power": 1 - 2 * error, "bias": -error}.get(aim.measure, error)
+    problem = count_problem("response", aim, pilot, choices, "individual", "ml")
+    search, rows = DesignSearch(choices.efforts, choices.costs, problem.sizes, aim, problem.pace, 0), {}
     steps, readings = search.steps(), None
     try:
         while True:
@@ -38,12 +40,12 @@ def planned(aim, *, pilot=STATED, outlook=None, failed=0.0, coverage=0.95):
 @pytest.mark.parametrize(
     ("aim", "verdict", "words"),
     [
-        (Aim("rmse", 0.12, None), "met", "meets the target of 0.12."),
-        (Aim("power", 0.8, None), "met", "meets the target of 80%."),
-        (Aim("bias", None, 5000), "best", "The best use of a budget of 5,000 is"),
-        (Aim("rmse", 0.01, None), "impossible", "within the ranges; the best that can be had is 100 individuals"),
-        (Aim("rmse", 0.08, 3000), "impossible", "within the budget and the ranges"),
-        (Aim("rmse", 0.999 * ERROR.min(), None), "unconfirmed", "No design was confirmed"),
+        (Rmse(0.12, None), "met", "meets the target of 0.12."),
+        (Power(0.8, None), "met", "meets the target of 80%."),
+        (Bias(None, 5000), "best", "The best use of a budget of 5,000 is"),
+        (Rmse(0.01, None), "impossible", "within the ranges; the best that can be had is 100 individuals"),
+        (Rmse(0.08, 3000), "impossible", "within the budget and the ranges"),
+        (Rmse(0.999 * ERROR.min(), None), "unconfirmed", "No design was confirmed"),
     ],
 )
 def test_the_sentence_the_table_and_the_page_agree(aim, verdict, words, tmp_path):
@@ -60,28 +62,43 @@ def test_the_sentence_the_table_and_the_page_agree(aim, verdict, words, tmp_path
 
 
 def test_the_frontier_improves_with_cost_and_alternatives_are_nearly_as_cheap():
-    plan = planned(Aim("rmse", 0.12, None))
+    plan = planned(Rmse(0.12, None))
     frontier, others = (plan.table.query(name) for name in ("frontier", "alternative"))
     assert ERROR[frontier.index].iloc[::4].is_monotonic_decreasing
     assert len(others) > 1
     assert (ERROR[others.index] <= 0.12 * 1.02).all()  # they are predicted, and not confirmed
     assert (others["cost"] <= 1.15 * plan.design["cost"]).all()
-    assert not plan.warnings or "range" in plan.warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("efforts", "ends"),
+    [
+        (CountEfforts("10:100", 2, "1h", 50), None),
+        (CountEfforts("10:20", 2, "1h", 50), "the top of --individuals"),
+        (CountEfforts("80:100", 2, "1h", 50), "the bottom of --individuals"),
+        (CountEfforts("10:100", 2, "30min,2h", 50), "the top of --length"),
+    ],
+)
+def test_a_design_at_the_end_of_a_range_is_pointed_out(efforts, ends):
+    plan = planned(Rmse(0.12, None), choices=count_choices("response", efforts, 6.0, repeatable=True))
+    assert plan.warnings == ([f"The design is at {ends}: a wider range may hold a better one."] if ends else [])
 
 
 def test_many_failed_fits_give_no_recommendation():
-    plan = planned(Aim("rmse", 0.12, None), failed=0.2)
+    plan = planned(Rmse(0.12, None), failed=0.2)
     assert (plan.verdict, plan.succeeded) == ("failing", False)
     assert "failed, and are left out" in str(plan)
 
 
 @pytest.mark.parametrize(("coverage", "warned"), [(0.94, False), (0.8, True)])
 def test_narrow_intervals_that_miss_the_truth_are_pointed_out(coverage, warned):
-    assert ("too narrow to trust" in str(planned(Aim("interval_width", 0.12, None), coverage=coverage))) == warned
+    plan = planned(IntervalWidth(0.12, None), coverage=coverage)
+    expected = ["The intervals are too narrow to trust: only 80% hold the truth."] if warned else []
+    assert [warning for warning in plan.warnings if "intervals" in warning] == expected
 
 
 def test_a_low_chance_comes_with_a_safer_design_and_a_vague_pilot_with_a_warning():
-    aim, pilot = Aim("rmse", 0.12, None), replace(STATED, draws={"cv": np.linspace(0.1, 0.9, 100)})
+    aim, pilot = Rmse(0.12, None), replace(STATED, draws={"cv": np.linspace(0.1, 0.9, 100)})
     plan = planned(aim, pilot=pilot, outlook=Outlook(0.1, 0.14, 0.135, 0.55, 0.5, 0.6))
     assert "meets the target is 55%" in str(plan)
     assert "For about 80%" in str(plan)

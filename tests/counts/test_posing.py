@@ -14,7 +14,6 @@ FORMULA = "visits ~ age + habitat + (1|nest)"
 
 
 def posed(table, formula=FORMULA, exposure="minutes", outcome=None, **options):
-    outcome = outcome and Formula.parse(outcome)
     return pose(table, Formula.parse(formula), "poisson_lognormal", exposure, outcome, **options)
 
 
@@ -52,23 +51,23 @@ def test_naive_figures_match_the_papers_for_lendvais_swallows(shared, validation
 
 def test_groups_are_nested_or_crossed_and_their_numbers_are_labels(visits):
     table = visits.assign(site=np.arange(150) // 30, box=np.arange(150) // 3 % 10, observer=["7", "007"] * 75)
-    problem = posed(table, "visits ~ (1|site/box) + (1|observer)")
-    assert {group.name: len(group.labels) for group in problem.groups} == {"observer": 2, "site": 5, "site:box": 50}
-    assert "observer has only 2 levels" in problem.rows.notes[0]
+    data = posed(table, "visits ~ (1|site/box) + (1|observer)")
+    assert {group.name: len(group.labels) for group in data.groups} == {"observer": 2, "site": 5, "site:box": 50}
+    assert "observer has only 2 levels" in data.rows.notes[0]
 
 
 def test_incomplete_rows_are_left_out_once_with_a_reason(visits):
     table = visits.astype(object)
     table.loc[0, ["visits", "age"]] = None
     table.loc[1, "nest"], table.loc[2, "minutes"], table.loc[3, "minutes"], table.loc[4, "mass"] = "NA", 0, None, None
-    problem = posed(table)
-    assert problem.rows.reasons.to_dict() == {
+    data = posed(table)
+    assert data.rows.reasons.to_dict() == {
         1: "visits is missing",
         2: "nest is missing",
         3: "minutes is zero",
         4: "minutes is missing",
     }
-    np.testing.assert_array_equal(problem.response, visits["visits"][4:])
+    np.testing.assert_array_equal(data.response, visits["visits"][4:])
 
 
 def test_files_as_users_save_them_give_the_same_problem(visits, tmp_path):
@@ -78,10 +77,10 @@ def test_files_as_users_save_them_give_the_same_problem(visits, tmp_path):
     formula = "visits ~ `Chick age` + habitat + (1|nest.id)"
     clean = posed(table, formula)
     for name in ("visits.xlsx", "visits.csv"):
-        problem = posed(tmp_path / name, formula)
-        np.testing.assert_array_equal(problem.exposure, clean.exposure)
-        np.testing.assert_array_equal(problem.covariates.basis, clean.covariates.basis)
-        assert problem.groups[0].labels == clean.groups[0].labels
+        data = posed(tmp_path / name, formula)
+        np.testing.assert_array_equal(data.exposure, clean.exposure)
+        np.testing.assert_array_equal(data.covariates.basis, clean.covariates.basis)
+        assert data.groups[0].labels == clean.groups[0].labels
 
 
 def test_a_spreadsheets_total_is_no_observation(visits):
@@ -103,8 +102,8 @@ def test_an_offset_is_an_exposure(visits):
 
 def test_only_a_redundant_covariate_is_left_out(visits):
     table = visits.assign(weeks=visits["age"] / 7, clock=1.7e9 + visits["brood_size"])
-    problem = posed(table, "visits ~ age + weeks + clock")
-    assert (problem.covariates.names, problem.covariates.aliased) == (["Intercept", "age", "clock"], ["weeks"])
+    data = posed(table, "visits ~ age + weeks + clock")
+    assert (data.covariates.names, data.covariates.aliased) == (["Intercept", "age", "clock"], ["weeks"])
 
 
 def test_an_outcome_counts_once_for_each_individual_and_may_be_written_once(visits):
@@ -115,9 +114,9 @@ def test_an_outcome_counts_once_for_each_individual_and_may_be_written_once(visi
 
 
 def test_the_outcomes_covariates_join_the_model_of_the_rate(visits):
-    problem = posed(visits, outcome="mass ~ visits + habitat + brood_size")
-    assert problem.covariates.names == ["Intercept", "age", "habitat[meadow]", "brood_size"]
-    assert "Added brood_size" in problem.rows.notes[-1]
+    data = posed(visits, outcome="mass ~ visits + habitat + brood_size")
+    assert data.covariates.names == ["Intercept", "age", "habitat[meadow]", "brood_size"]
+    assert "Added brood_size" in data.rows.notes[-1]
 
 
 @pytest.mark.parametrize(
