@@ -1,14 +1,11 @@
 """Run a design and read its store. Each function imports what only it needs, so that reading loads no JAX."""
 
 import os
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from .definition import Study
-from .errors import InputError
-from .io.output import write_csv
 from .io.terminal import terminal
 from .store.reading import Store
 
@@ -23,7 +20,7 @@ def run(
     dry_run: bool = False,
     quiet: bool = False,
     **settings: Any,
-) -> Any:
+) -> "xr.Dataset | pd.DataFrame":
     """Run, resume or extend a design, and return its results as `load` does.
 
     design: a built-in name, a YAML file, or a `Study`.
@@ -55,14 +52,6 @@ def export(source: "str | os.PathLike[str] | xr.Dataset") -> pd.DataFrame:
     from .store.dataset import as_rows
 
     return as_rows(source)
-
-
-def export_csv(store: str | os.PathLike[str], out: Path) -> None:
-    """Write the same rows to a file, a part at a time."""
-    opened = Store.open(store)
-    if out.resolve().is_relative_to(opened.path.resolve()):
-        raise InputError(f"{out} is inside the store. Write it somewhere else.")
-    write_csv(opened.labelled_frames(), out)
 
 
 def status(store: str | os.PathLike[str]) -> pd.DataFrame:

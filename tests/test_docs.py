@@ -1,4 +1,6 @@
-"""Runs the manual's sh and python blocks, each page in a folder that holds the examples and the first page's store."""
+"""Runs the manual's sh and python blocks: first the README and the page on designs, then each other page in a copy of
+the folder that those two leave.
+"""
 
 import re
 import shlex
@@ -11,7 +13,7 @@ import pytest
 from study.cli import main
 
 ROOT = Path(__file__).parents[1]
-FIRST_PAGE = ROOT / "docs" / "designs.md"
+FIRST_PAGES = [ROOT / "README.md", ROOT / "docs" / "designs.md"]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
@@ -19,31 +21,44 @@ def blocks(page):
     return re.findall(r"^```(sh|python)\n(.*?)^```", page.read_text(encoding="utf-8"), re.MULTILINE | re.DOTALL)
 
 
-def follow(page):
+def commands(code):
+    lines = code.replace("\\\n", " ").splitlines()
+    return [words for line in lines if (words := shlex.split(line, comments=True))]
+
+
+def follow(page, already_run=()):
     names = {"__name__": "__main__"}
     for language, code in blocks(page):
         if language == "python":
             exec(compile(code, page.name, "exec"), names)
             continue
-        for line in code.replace("\\\n", " ").splitlines():
-            if words := shlex.split(line, comments=True):
-                assert words[0] == "study"
-                assert main(words[1:]) == 0, line
+        for words in commands(code):
+            assert words[0] == "study"
+            if words not in already_run:
+                assert main(words[1:]) == 0, shlex.join(words)
 
 
 @pytest.fixture(scope="module")
-def after_first_page(tmp_path_factory):
+def after_first_pages(tmp_path_factory):
     folder = tmp_path_factory.mktemp("manual")
     shutil.copytree(ROOT / "examples", folder / "examples")
     with chdir(folder):
-        follow(FIRST_PAGE)
+        for page in FIRST_PAGES:
+            follow(page)
     return folder
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if p != FIRST_PAGE and blocks(p)], ids=lambda page: page.stem)
-def test_commands_work(page, after_first_page, tmp_path):
-    with chdir(shutil.copytree(after_first_page, tmp_path / "work")):
-        follow(page)
+def test_the_readmes_commands_leave_their_reports(after_first_pages):
+    for report in ("first.html", "seals/report.html", "nests/report.html", "plan/report.html"):
+        assert (after_first_pages / report).is_file()
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if p not in FIRST_PAGES and blocks(p)], ids=lambda page: page.stem)
+def test_commands_work(page, after_first_pages, tmp_path):
+    in_readme = [words for _, code in blocks(ROOT / "README.md") for words in commands(code)]
+    # The page on planning writes a plan of its own to the same folder.
+    with chdir(shutil.copytree(after_first_pages, tmp_path / "work", ignore=shutil.ignore_patterns("plan"))):
+        follow(page, already_run=in_readme)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 from matplotlib.figure import Figure
@@ -17,11 +17,14 @@ from study.io.output import replacing
 
 from ..measures.performance import MEASURES
 from ..measures.source import Source
-from ..measures.summary import measured, open_source
-from .heat_maps import grid
+from ..measures.summary import SourceLike, measured, open_source
+from .heat_maps import heat_map
 from .method_comparisons import lollipop, nested_loop, zip_plot
 from .quantity import QuantityRows
 from .style import FORMATS, save
+
+if TYPE_CHECKING:
+    from study.store.reading import Store
 
 MOST_QUANTITIES = 12
 """How many quantities get figures unasked."""
@@ -29,8 +32,10 @@ _PLOTS = {"lollipop": lollipop, "zip": zip_plot, "nested_loop": nested_loop}
 _STAMP = ".drawn-from"
 _SAVED_BY_RUN = ("bias", "mean", "precision", "ranks")
 
+_Maker = str | Callable[["Store"], Figure | None]
 
-def plot(source: Any, kind: str, quantity: str | None = None, **options: Any) -> Figure:
+
+def plot(source: SourceLike, kind: str, quantity: str | None = None, **options: Any) -> Figure:
     """A matplotlib figure of one quantity (default: the first). Options as for `study.table`.
 
     kind: any measure, such as "bias", "precision" or "coverage", for its heat map; "lollipop", "zip" or
@@ -41,8 +46,8 @@ def plot(source: Any, kind: str, quantity: str | None = None, **options: Any) ->
     if quantity is not None:
         require_known(quantity, opened.quantities, "quantity")
     table = measured(opened)
-    for results in QuantityRows.each(opened, table):
-        if quantity in (None, results.quantity) and (figure := draw(results, kind, table)):
+    for candidate in QuantityRows.each(opened, table):
+        if quantity in (None, candidate.name) and (figure := draw(candidate, kind, table)):
             return figure
     raise InputError(
         f"There is nothing to draw for '{kind}'. Bias needs a true value, precision two replicates, coverage and "
@@ -50,67 +55,64 @@ def plot(source: Any, kind: str, quantity: str | None = None, **options: Any) ->
     )
 
 
-def draw(results: QuantityRows, kind: str, table: pd.DataFrame) -> Figure | None:
+def draw(quantity: QuantityRows, kind: str, table: pd.DataFrame) -> Figure | None:
     """One kind of figure, or None where the estimates do not define it."""
     if kind == "ranks":
         from .ranks import rank_ecdf  # scipy.stats is slow to import
 
-        return rank_ecdf(results, int(table["p_value"].count()))
-    return _PLOTS[kind](results) if kind in _PLOTS else grid(results, kind)
+        return rank_ecdf(quantity, int(table["p_value"].count()))
+    return _PLOTS[kind](quantity) if kind in _PLOTS else heat_map(quantity, kind)
 
 
-def save_figures(
-    store: Any, own: Sequence[str | Callable[..., Any]] = (), formats: Sequence[str] = ("png",)
-) -> list[Path]:
-    """Write the bias and precision grids, or the rank plots, and the study's `own` figures into the store.
+def save_figures(source: Source, own: Sequence[_Maker] = (), formats: Sequence[str] = ("png",)) -> list[Path]:
+    """Write the bias and precision heat maps, or the rank plots, and the study's `own` figures beside a store.
 
     Own figures are written in every format, since only a run can draw them. If one raises, the rest are still saved.
     """
-    if not formats:
+    if not formats or not source.store:
         return []
-    source, folder = Source.of_store(store), Path(store.figure_folder)
-    table = measured(source)
+    folder, table = source.store.figure_folder, measured(source)
     paths = []
-    for results in QuantityRows.each(source, table)[:MOST_QUANTITIES]:
-        for kind in ["ranks"] if source.is_calibration else [results.location, "precision"]:
-            if figure := draw(results, kind, table):
-                paths += write_figure(figure, folder / figure_name(kind, results), formats)
+    for quantity in QuantityRows.each(source, table)[:MOST_QUANTITIES]:
+        for kind in ["ranks"] if source.is_calibration else [quantity.location, "precision"]:
+            if figure := draw(quantity, kind, table):
+                paths += write_figure(figure, folder / figure_name(kind, quantity), formats)
     faults = []
     for name, maker in _named(own if len(table) and not source.is_calibration else ()):
         try:
-            paths += _write_own(maker, store, folder / name)[: len(formats)]
+            paths += _write_own(maker, source.store, folder / name)[: len(formats)]
         except Exception as error:
             faults.append(f"The figure '{name}' could not be drawn: {explain(error)}")
     with replacing(folder / _STAMP) as scratch:
-        scratch.write_text(_stamp(store))
+        scratch.write_text(_stamp(source))
     if faults:
         raise StudyError("\n".join([*faults, "The estimates and the other figures are saved."]))
     return paths
 
 
-def figures_are_current(store: Any) -> bool:
+def figures_are_current(source: Source, folder: Path) -> bool:
     """Whether the figure folder was drawn from these results, and not an earlier store's or a smaller run's."""
-    stamp = Path(store.figure_folder) / _STAMP
-    return stamp.is_file() and stamp.read_bytes() == _stamp(store).encode()
+    stamp = folder / _STAMP
+    return stamp.is_file() and stamp.read_bytes() == _stamp(source).encode()
 
 
-def _stamp(store: Any) -> str:
-    results = json.dumps(store.attrs.get("fingerprints"), sort_keys=True) + store.progress().to_csv()
-    return hashlib.sha256(results.encode()).hexdigest()
+def _stamp(source: Source) -> str:
+    state = json.dumps(source.attrs.get("fingerprints"), sort_keys=True) + source.progress.to_csv()
+    return hashlib.sha256(state.encode()).hexdigest()
 
 
-def own_figures(store: Any) -> list[Path]:
-    """The PNG files in a store's figure folder, other than the grids and rank plots."""
-    found = sorted(Path(store.figure_folder).glob("[!.]*.png"))
+def own_figures(folder: Path) -> list[Path]:
+    """The PNG files in a store's figure folder, other than the heat maps and rank plots."""
+    found = sorted(folder.glob("[!.]*.png"))
     return [path for path in found if path.name.partition("-")[0] not in _SAVED_BY_RUN and not path.is_symlink()]
 
 
-def figure_name(kind: str, results: QuantityRows) -> str:
+def figure_name(kind: str, quantity: QuantityRows) -> str:
     """A file name that is safe, and differs between quantities even where letter case is ignored."""
-    quantities = results.source.quantities
-    name = _slug(results.quantity)
+    quantities = quantity.source.quantities
+    name = _slug(quantity.name)
     shared = sum(_slug(other).lower() == name.lower() for other in quantities) > 1
-    return f"{kind}-{name}" + f"-{quantities.index(results.quantity) + 1}" * shared
+    return f"{kind}-{name}-{quantities.index(quantity.name) + 1}" if shared else f"{kind}-{name}"
 
 
 def write_figure(figure: Figure, stem: Path, formats: Iterable[str]) -> list[Path]:
@@ -127,15 +129,15 @@ def _slug(name: str) -> str:
     return re.sub(r"\W+", "_", name).strip("_")[:60] or "figure"
 
 
-def _named(makers: Iterable[str | Callable[..., Any]]) -> Iterator[tuple[str, str | Callable[..., Any]]]:
+def _named(makers: Iterable[_Maker]) -> Iterator[tuple[str, _Maker]]:
     seen: list[str] = []
     for maker in makers:
         name = _slug(maker.rpartition(":")[2] if isinstance(maker, str) else getattr(maker, "__name__", ""))
         seen.append(name)
-        yield name + f"_{seen.count(name)}" * (seen.count(name) > 1), maker
+        yield (f"{name}_{seen.count(name)}" if seen.count(name) > 1 else name), maker
 
 
-def _write_own(maker: str | Callable[..., Any], store: Any, stem: Path) -> list[Path]:
+def _write_own(maker: _Maker, store: "Store", stem: Path) -> list[Path]:
     figure = (resolve_name(maker) if isinstance(maker, str) else maker)(store)
     if figure is None:
         for kind in FORMATS:  # the figure of an earlier, smaller design must not reach the report

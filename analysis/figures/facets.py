@@ -17,7 +17,7 @@ from .style import FAINT, INK, LINE, MARGIN, MUTED, SMALL, TEXT, framed, short, 
 METHOD = "method"
 _WIDEST, _TALLEST = 8.6, 24.0
 _TILE_WIDTH, _TILE_HEIGHT, _GAP = 0.56, 0.27, 0.14
-_MOST_NUMBERS = 250
+_MOST_NUMBERS, _SMALLEST_FONT, _LARGEST_FONT = 250, 5.5, 7.5
 
 
 @dataclass(frozen=True)
@@ -65,18 +65,15 @@ class _Side:
         return places, [self.labels[index] for index in shown] * len(self.starts)
 
 
-def mosaic(tiles: Tiles, scale: ScalarMappable, *, title: str, scale_label: str, note: str) -> Figure:
+def faceted(tiles: Tiles, scale: ScalarMappable, *, title: str, scale_label: str, note: str) -> Figure:
     """The factors with most levels are the axes, and the others and the methods make the panels."""
     columns, rows = _arrange(tiles.keys)
-    columns.fit(
-        max(_TILE_WIDTH, columns.label_width + 0.1, 2.4 / len(columns.labels) / len(columns.titles)),
-        _WIDEST,
-        columns.title_width,
-    )
+    tile_width = max(_TILE_WIDTH, columns.label_width + 0.1, 2.4 / len(columns.labels) / len(columns.titles))
+    columns.fit(tile_width, _WIDEST, columns.title_width)
     rows.fit(max(_TILE_HEIGHT, 1.3 / len(rows.labels) / len(rows.titles)), _TALLEST, 0.14 * rows.depth)
     upright = columns.label_width + 0.06 > columns.tile and len(columns.labels) <= 40
-    left = MARGIN + rows.label_width + 0.12 + (LINE + 0.08) * bool(rows.name)
-    below = (columns.label_width if upright else LINE) + 0.2 + LINE * bool(columns.name)
+    left = MARGIN + rows.label_width + 0.12 + (LINE + 0.08 if rows.name else 0)
+    below = (columns.label_width if upright else LINE) + 0.2 + (LINE if columns.name else 0)
     above = 0.14 * columns.depth + 0.06
     bar_left = left + columns.size + rows.title_width + 0.3
     free = max(rows.size, 1.3, text_width(rows.name))
@@ -94,7 +91,7 @@ def mosaic(tiles: Tiles, scale: ScalarMappable, *, title: str, scale_label: str,
     rows.starts = rows.starts[::-1]
     if not rows.name:
         rows.level, rows.labels = len(rows.labels) - 1 - rows.level, rows.labels[::-1]
-    axes.set_xticks(*columns.ticks(0.13 if upright else columns.label_width + 0.06), rotation=90 * upright)
+    axes.set_xticks(*columns.ticks(0.13 if upright else columns.label_width + 0.06), rotation=90 if upright else 0)
     axes.set_yticks(*rows.ticks(0.13))
     axes.tick_params(length=0)
     axes.yaxis.labelpad = 7
@@ -145,10 +142,12 @@ def _draw_tiles(axes: Axes, tiles: Tiles, scale: ScalarMappable, columns: _Side,
     flags = list((corners[:, None] + size + flag)[tiles.flagged])
     axes.add_collection(PolyCollection(flags, facecolor=np.where(dark, "white", INK)[tiles.flagged], linewidth=0))
 
-    if len(corners) <= _MOST_NUMBERS and rows.tile > 0.14:
-        font = min(7.5, (columns.tile - 0.05) / max(text_width(text, 1) for text in [*tiles.texts, "0"]))
+    if len(corners) > _MOST_NUMBERS or rows.tile <= 0.14:
+        return
+    font = min(_LARGEST_FONT, (columns.tile - 0.05) / max(text_width(text, 1) for text in [*tiles.texts, "0"]))
+    if font >= _SMALLEST_FONT:
         inks = np.where(dark, "white", np.where(tiles.muted, MUTED, INK))
-        for (x, y), text, ink in zip(corners + size / 2, tiles.texts, inks, strict=True) if font >= 5.5 else ():
+        for (x, y), text, ink in zip(corners + size / 2, tiles.texts, inks, strict=True):
             axes.text(x, y, text, ha="center", va="center_baseline", size=font, color=ink)
 
 

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from study.io.numbers import significant
 
-from .facets import METHOD, Tiles, mosaic
+from .facets import METHOD, Tiles, faceted
 from .quantity import IDEALS, QuantityRows, measure_name
 from .style import short, styled
 
@@ -18,47 +18,46 @@ _COVERAGE_COLOURS = ListedColormap(colormaps["RdBu"](np.interp(np.linspace(0, 1,
 
 
 @styled()
-def grid(results: QuantityRows, measure: str) -> Figure | None:
+def heat_map(quantity: QuantityRows, measure: str) -> Figure | None:
     """A measure with an ideal value diverges about it, and is grey where it departs by Monte Carlo error alone."""
-    rows = results.rows
+    rows = quantity.rows
     values = rows[measure].to_numpy(float)
     finite = values[np.isfinite(values)]
     if not len(finite):
         return None
-    muted = results.within_error(measure) if measure in IDEALS else np.zeros(len(rows), bool)
+    muted = quantity.within_error(measure)
     flagged = (rows["n_unconverged"] + rows["n_failed"]).to_numpy() > 0
-    keys, has_holes = _keys(results)
+    keys, has_holes = _keys(quantity)
     padding = (0, len(keys) - len(rows))
-    texts = [_text(value, np.abs(finite).max(), measure) for value in values] + [""] * padding[1]
     padded = np.pad(values, padding, constant_values=np.nan)
+    texts = [_text(value, np.abs(finite).max(), measure) for value in padded]
     tiles = Tiles(keys, padded, texts, np.pad(muted, padding), np.pad(flagged, padding))
     usual_mcse = rows[f"{measure}_mcse"].astype(float).dropna().median()
-    notes = {
-        f"Grey: within Monte Carlo error of {IDEALS.get(measure, 0):g}; chance alone colours 1 in 20.": muted.any(),
-        f"Differences under about {significant(2 * np.sqrt(2) * usual_mcse, 2)} may be Monte Carlo error.": (
-            measure not in IDEALS and usual_mcse > 0
-        ),
-        "With one replicate, Monte Carlo error is unknown.": (rows["n_replicates"] == 1).any(),
-        "Hatched: no value.": has_holes or np.isnan(values).any(),
-        "Corner mark: some fits failed or did not converge.": flagged.any(),
-        results.intervals_note() * ("coverage" in measure) + results.fits_note(): True,
-    }
+    note = ""
+    if muted.any():
+        note += f"Grey: within Monte Carlo error of {IDEALS[measure]:g}; chance alone colours 1 in 20. "
+    if measure not in IDEALS and usual_mcse > 0:
+        note += f"Differences under about {significant(2 * np.sqrt(2) * usual_mcse, 2)} may be Monte Carlo error. "
+    if (rows["n_replicates"] == 1).any():
+        note += "With one replicate, Monte Carlo error is unknown. "
+    if has_holes or np.isnan(values).any():
+        note += "Hatched: no value. "
+    if flagged.any():
+        note += "Corner mark: some fits failed or did not converge. "
+    if "coverage" in measure:
+        note += quantity.intervals_note()
+    title = f"{measure_name(measure)} of {short(quantity.name)}"
     label = "1 / empirical SE" if measure == "precision" else measure_name(measure)
-    return mosaic(
-        tiles,
-        _scale(finite, measure, results.margin(measure)),
-        title=f"{measure_name(measure)} of {short(results.quantity)}",
-        scale_label=label,
-        note=" ".join(note for note, applies in notes.items() if applies),
-    )
+    scale = _scale(finite, measure, quantity.margin(measure))
+    return faceted(tiles, scale, title=title, scale_label=label, note=note + quantity.fits_note())
 
 
-def _keys(results: QuantityRows) -> tuple[pd.DataFrame, bool]:
+def _keys(quantity: QuantityRows) -> tuple[pd.DataFrame, bool]:
     """The rows' factors and methods, then those of the cells not yet run; and whether the grid has holes."""
-    source, rows = results.source, results.rows
-    not_run = source.cells.index.difference(pd.Index(results.cells))
+    source, rows = quantity.source, quantity.rows
+    not_run = source.cells.index.difference(pd.Index(quantity.cells))
     keys = source.cells.loc[[*rows["cell"], *not_run], source.varied].reset_index(drop=True)
-    keys[METHOD] = pd.Categorical([*rows["method"], *[results.methods[0]] * len(not_run)], results.methods)
+    keys[METHOD] = pd.Categorical([*rows["method"], *[quantity.methods[0]] * len(not_run)], quantity.methods)
     return keys, len(rows) < keys.nunique().astype(float).prod()
 
 

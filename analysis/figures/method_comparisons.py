@@ -10,7 +10,9 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from .quantity import IDEALS, NOMINAL_COVERAGE, QuantityRows, measure_name
+from study.definition import LEVEL
+
+from .quantity import IDEALS, QuantityRows, measure_name
 from .style import (
     BLUE,
     FAINT,
@@ -18,7 +20,6 @@ from .style import (
     MUTED,
     SMALL,
     VERMILION,
-    describe,
     method_style,
     panels,
     short,
@@ -32,46 +33,46 @@ _MOST_LOLLIPOPS = 48
 _ZIP_CELLS, _ZIP_COLUMNS, _ZIP_ROWS = 3, 5, 2000
 
 
-def method_legend(results: QuantityRows, **style: Any) -> dict[str, Line2D]:
+def _method_legend(quantity: QuantityRows, **style: Any) -> dict[str, Line2D]:
     """A method keeps its colour in every figure."""
-    return {short(method): Line2D([], [], **_style(results, method) | style) for method in results.methods}
+    return {short(method): Line2D([], [], **_style(quantity, method) | style) for method in quantity.methods}
 
 
-def some_cells(results: QuantityRows, most: int) -> tuple[list[int], str]:
+def _some_cells(quantity: QuantityRows, most: int) -> tuple[list[int], str]:
     """As many cells as a figure can hold, and the sentence that admits it."""
-    cells = spread(results.cells, most)
-    note = f"{len(cells)} of the {len(results.cells):,} cells are shown, evenly spaced through the design. "
-    return cells, note if len(cells) < len(results.cells) else ""
+    cells = spread(quantity.cells, most)
+    note = f"{len(cells)} of the {len(quantity.cells):,} cells are shown, evenly spaced through the design. "
+    return cells, note if len(cells) < len(quantity.cells) else ""
 
 
-def _style(results: QuantityRows, method: str) -> dict[str, Any]:
-    return method_style(results.source.methods.index(method))
+def _style(quantity: QuantityRows, method: str) -> dict[str, Any]:
+    return method_style(quantity.source.methods.index(method))
 
 
 @styled()
-def lollipop(results: QuantityRows) -> Figure | None:
+def lollipop(quantity: QuantityRows) -> Figure | None:
     """Bias, empirical SE and coverage, with their Monte Carlo intervals."""
-    measures = [name for name in (results.location, "empirical_se", "coverage") if results.has(name)]
+    measures = [name for name in (quantity.location, "empirical_se", "coverage") if quantity.has(name)]
     if not measures:
         return None
-    n_methods = len(results.methods)
-    cells, selection = some_cells(results, max(2, _MOST_LOLLIPOPS // max(n_methods, 2)))
-    labels = [wrapped(describe(results.levels(cell)), 2.4, SMALL) for cell in cells]
+    n_methods = len(quantity.methods)
+    cells, selection = _some_cells(quantity, max(2, _MOST_LOLLIPOPS // max(n_methods, 2)))
+    labels = [wrapped(quantity.label(cell), 2.4, SMALL) for cell in cells]
     band = max(0.13 * n_methods + 0.1, 0.14 * max(label.count("\n") + 1 for label in labels) + 0.06)
     size = (max(text_width(label, SMALL) for label in labels) + 2.3 * len(measures) + 0.3, band * len(cells) + 0.6)
     note = (
         "Bars are 95% Monte Carlo intervals. Hollow: within that error of the line. "
-        f"{selection}{results.intervals_note()}{results.fits_note()}"
+        f"{selection}{quantity.intervals_note()}{quantity.fits_note()}"
     )
-    title = f"Performance for {short(results.quantity)}"
-    figure, (row,) = panels((1, len(measures)), size, title, note, method_legend(results, linestyle=""))
-    place = results.rows["cell"].map({cell: index for index, cell in enumerate(cells)}).to_numpy(float)
+    title = f"Performance for {short(quantity.name)}"
+    figure, (row,) = panels((1, len(measures)), size, title, note, _method_legend(quantity, linestyle=""))
+    place = quantity.rows["cell"].map({cell: index for index, cell in enumerate(cells)}).to_numpy(float)
     for axes, measure in zip(row, measures, strict=True):
-        values, margin, base = results.rows[measure].to_numpy(float), results.margin(measure), IDEALS.get(measure, 0)
-        hollow = results.within_error(measure) if measure in IDEALS else np.zeros(len(values), bool)
-        for index, method in enumerate(results.methods):
-            style = _style(results, method)
-            own = (results.rows["method"] == method).to_numpy() & ~np.isnan(place) & np.isfinite(values)
+        values, margin, base = quantity.rows[measure].to_numpy(float), quantity.margin(measure), IDEALS.get(measure, 0)
+        hollow = quantity.within_error(measure)
+        for index, method in enumerate(quantity.methods):
+            style = _style(quantity, method)
+            own = (quantity.rows["method"] == method).to_numpy() & ~np.isnan(place) & np.isfinite(values)
             x, y = values[own], place[own] + (index - (n_methods - 1) / 2) * 0.13 / band
             axes.hlines(y, base, x, color=style["color"], linewidth=0.6, alpha=0.6)
             low, high = np.clip([x - margin[own], x + margin[own]], *((0, 1) if base else (-np.inf, np.inf)))
@@ -89,28 +90,28 @@ def lollipop(results: QuantityRows) -> Figure | None:
 
 
 @styled()
-def zip_plot(results: QuantityRows) -> Figure | None:
+def zip_plot(quantity: QuantityRows) -> Figure | None:
     """Intervals ranked by how nearly they miss the truth: where the red starts is the coverage."""
-    covering = results.rows.dropna(subset="coverage")
+    covering = quantity.rows.dropna(subset="coverage")
     if covering.empty:
         return None
-    results = QuantityRows(results.source, results.quantity, covering)
-    cells, selection = some_cells(results, _ZIP_CELLS if len(results.methods) <= _ZIP_COLUMNS else 1)
-    pairs = [(cell, method) for cell in cells for method in results.methods]
-    n_columns = min(len(results.methods) if len(results.methods) > 1 else len(cells), _ZIP_COLUMNS)
+    quantity = QuantityRows(quantity.source, quantity.name, covering)
+    cells, selection = _some_cells(quantity, _ZIP_CELLS if len(quantity.methods) <= _ZIP_COLUMNS else 1)
+    pairs = [(cell, method) for cell in cells for method in quantity.methods]
+    n_columns = min(len(quantity.methods) if len(quantity.methods) > 1 else len(cells), _ZIP_COLUMNS)
     n_rows = -(-len(pairs) // n_columns)
     width = min(2.6, 9.5 / n_columns)
-    captions = {cell: wrapped(describe(results.levels(cell)), width - 0.2, SMALL) for cell in cells}
+    captions = {cell: wrapped(quantity.label(cell), width - 0.2, SMALL) for cell in cells}
     height = 1.75 + 0.14 * max(caption.count("\n") + bool(caption) for caption in captions.values())
     note = (
         f"The 95% intervals of up to {_ZIP_ROWS:,} estimates, ranked by how nearly they miss. With correct coverage "
-        f"the misses start at the dashed line. {selection}{results.intervals_note()}{results.fits_note()}"
+        f"the misses start at the dashed line. {selection}{quantity.intervals_note()}{quantity.fits_note()}"
     )
     legend = {"covers the truth": Line2D([], [], color=BLUE), "misses": Line2D([], [], color=VERMILION)}
     size = (width * n_columns + 0.5, height * n_rows + 0.3)
-    figure, grid = panels((n_rows, n_columns), size, f"Zip plot for {short(results.quantity)}", note, legend)
-    samples = {cell: results.source.first_rows(cell, results.quantity, _ZIP_ROWS) for cell in cells}
-    counted = ["ok", "unconverged"] if results.source.include_unconverged else ["ok"]
+    figure, grid = panels((n_rows, n_columns), size, f"Zip plot for {short(quantity.name)}", note, legend)
+    samples = {cell: quantity.source.first_rows(cell, quantity.name, _ZIP_ROWS) for cell in cells}
+    counted = ["ok", "unconverged"] if quantity.source.include_unconverged else ["ok"]
     coverage = covering.set_index(["cell", "method"])["coverage"].to_dict()
     for axes, (cell, method) in zip(grid.flat, pairs, strict=False):
         rows = samples[cell]
@@ -144,32 +145,32 @@ def _draw_zip(axes: Axes, rows: pd.DataFrame) -> None:
     colours = np.where(misses[order], VERMILION, BLUE)
     axes.add_collection(LineCollection(list(segments), colors=colours, linewidth=np.clip(70 / len(order), 0.4, 1.5)))
     axes.axvline(0, color=INK, linewidth=0.7)
-    axes.axhline(100 * NOMINAL_COVERAGE, color=INK, linewidth=0.7, linestyle="--")
+    axes.axhline(100 * LEVEL, color=INK, linewidth=0.7, linestyle="--")
     axes.set_xlim(-reach, reach)
     axes.xaxis.set_major_locator(MaxNLocator(3, symmetric=True))
 
 
 @styled()
-def nested_loop(results: QuantityRows) -> Figure | None:
+def nested_loop(quantity: QuantityRows) -> Figure | None:
     """Bias and RMSE in every cell, with the cells in a row and the factors' levels as steps below."""
-    source = results.source
-    measures = [name for name in (results.location, "rmse") if results.has(name)]
+    source = quantity.source
+    measures = [name for name in (quantity.location, "rmse") if quantity.has(name)]
     if not source.varied or not measures:
         return None
     factors = sorted(source.varied, key=lambda name: source.cells[name].nunique())
     cells = source.cells.iloc[np.lexsort([pd.factorize(source.cells[name], sort=True)[0] for name in factors[::-1]])]
     edges = np.arange(len(cells) + 1)
     heights = [2.0] * len(measures) + [0.42 * len(factors)]
-    note = f"Each step is one cell. Bands are 95% Monte Carlo intervals. {results.fits_note()}"
-    title = f"Nested-loop plot for {short(results.quantity)}"
-    legend = method_legend(results, marker="")
+    note = f"Each step is one cell. Bands are 95% Monte Carlo intervals. {quantity.fits_note()}"
+    title = f"Nested-loop plot for {short(quantity.name)}"
+    legend = _method_legend(quantity, marker="")
     figure, grid = panels((len(heights), 1), (9.5, sum(heights) + 0.2), title, note, legend, height_ratios=heights)
     for axes, measure in zip(grid[:, 0], measures, strict=False):
-        rows = results.rows.assign(margin=results.margin(measure)).set_index("cell")
-        for method in results.methods:
+        rows = quantity.rows.assign(margin=quantity.margin(measure)).set_index("cell")
+        for method in quantity.methods:
             own = rows.loc[rows["method"] == method, [measure, "margin"]].reindex(cells.index)
             values, margin = np.repeat(own.to_numpy(float), 2, axis=0).T
-            x, colour = np.repeat(edges, 2)[1:-1], _style(results, method)["color"]
+            x, colour = np.repeat(edges, 2)[1:-1], _style(quantity, method)["color"]
             axes.fill_between(x, values - margin, values + margin, color=colour, alpha=0.2, linewidth=0)
             axes.plot(x, values, color=colour, linewidth=1.2 if len(cells) < 300 else 0.6)
         axes.axhline(0, color=INK, linewidth=0.7)

@@ -7,9 +7,11 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
-from ..measures.source import Source
+from study.definition import CRITICAL_Z, INTERVAL, LEVEL
 
-NOMINAL_COVERAGE = 0.95
+from ..measures.source import Source
+from .style import cell_label
+
 NAMES = {
     "bias": "Bias",
     "empirical_se": "Empirical SE",
@@ -21,7 +23,7 @@ NAMES = {
 }
 IDEALS = {
     **dict.fromkeys(("bias", "relative_bias", "median_bias", "model_se_error"), 0.0),
-    **dict.fromkeys(("coverage", "bias_eliminated_coverage"), NOMINAL_COVERAGE),
+    **dict.fromkeys(("coverage", "bias_eliminated_coverage"), LEVEL),
 }
 
 
@@ -32,7 +34,7 @@ def measure_name(measure: str) -> str:
 @dataclass(frozen=True)
 class QuantityRows:
     source: Source
-    quantity: str
+    name: str
     rows: pd.DataFrame
 
     @classmethod
@@ -40,7 +42,7 @@ class QuantityRows:
         """One for each quantity that has any fit. Those that most methods estimate come first."""
         found = dict(iter(table.groupby("quantity")))
         every = [cls(source, name, found[name].reset_index(drop=True)) for name in source.quantities if name in found]
-        return sorted(every, key=lambda results: -len(results.methods))
+        return sorted(every, key=lambda quantity: -len(quantity.methods))
 
     @cached_property
     def methods(self) -> list[str]:
@@ -59,26 +61,29 @@ class QuantityRows:
     def has(self, measure: str) -> bool:
         return bool(self.rows[measure].notna().any())
 
-    def levels(self, cell: int) -> dict[str, object]:
+    def label(self, cell: int) -> str:
         """The varied factors' levels in a cell."""
-        return {name: self.source.cells.at[cell, name] for name in self.source.varied}
+        return cell_label({name: self.source.cells.at[cell, name] for name in self.source.varied})
 
     def margin(self, measure: str) -> np.ndarray:
         """Half the width of each row's 95% Monte Carlo interval; NaN with one replicate."""
         mcse = self.rows[f"{measure}_mcse"].to_numpy(float)
-        return stdtrit(self.rows["n_replicates"].to_numpy(float) - 1, 0.975) * mcse
+        return stdtrit(self.rows["n_replicates"].to_numpy(float) - 1, INTERVAL[1]) * mcse
 
     def within_error(self, measure: str) -> np.ndarray:
         """Whether each row's departure from the measure's ideal could be Monte Carlo error alone."""
+        if measure not in IDEALS:
+            return np.zeros(len(self.rows), bool)
         ideal, margin = IDEALS[measure], self.margin(measure)
         if ideal:  # ten hits in ten have an estimated SE of zero, but are no evidence against 95%
-            margin = np.maximum(margin, 1.96 * np.sqrt(ideal * (1 - ideal) / self.rows["n"].clip(lower=1).to_numpy()))
+            binomial_se = np.sqrt(ideal * (1 - ideal) / self.rows["n"].clip(lower=1).to_numpy())
+            margin = np.maximum(margin, CRITICAL_Z * binomial_se)
         return np.abs(self.rows[measure].to_numpy(float) - ideal) <= margin
 
     def intervals_note(self) -> str:
         partly = self.rows[self.rows["n_intervals"] > 0]
         lacking = int((partly["n"] - partly["n_intervals"]).sum())
-        return f"Coverage leaves out {lacking:,} estimates that have no interval. " * (lacking > 0)
+        return f"Coverage leaves out {lacking:,} estimates that have no interval. " if lacking else ""
 
     def fits_note(self) -> str:
         """The sentence that every figure carries."""

@@ -4,7 +4,7 @@ import pandas as pd
 
 from ..measures.source import Source
 from .quantity import fits_note
-from .style import describe, spread
+from .style import cell_label, spread
 
 _MOST_SCENARIOS, _MOST_ESTIMATES = 6, 20_000
 
@@ -14,10 +14,10 @@ def some_scenarios(source: Source, plotted: list[str]) -> tuple[list[tuple[str, 
     others = [name for name in source.varied if name not in plotted]
     groups = [cells for _, cells in source.cells.groupby(others)] if others else [source.cells]
     shown = [
-        (describe(cells[others].to_dict("records")[0]) if others else "", cells)
+        (cell_label(cells[others].to_dict("records")[0]) if others else "", cells)
         for cells in spread(groups, _MOST_SCENARIOS)
     ]
-    return shown, f"{len(shown)} of {len(groups):,} settings are shown. " * (len(shown) < len(groups))
+    return shown, f"{len(shown)} of {len(groups):,} settings are shown. " if len(shown) < len(groups) else ""
 
 
 def first_estimates(source: Source, cells: pd.DataFrame, quantity: str) -> pd.DataFrame:

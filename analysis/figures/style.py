@@ -80,7 +80,7 @@ def short(level: Any, most: int = 30) -> str:
     return text if len(text) <= most else f"{text[: most // 2]}…{text[-(most // 2) + 1 :]}"
 
 
-def describe(levels: Mapping[Any, Any]) -> str:
+def cell_label(levels: Mapping[Any, Any]) -> str:
     """Factors and their levels, which `wrapped` will not part."""
     return ", ".join(f"{short(name)}\xa0=\xa0{short(level)}" for name, level in levels.items())
 
@@ -121,7 +121,7 @@ def framed(
     columns = max(1, len(labels) if sum(widths) <= inner else int(inner / max(widths)))
     below_title = MARGIN + 0.21 * (title.count("\n") + 1)
     top = below_title + 0.2 * -(-len(labels) // columns) + 0.1
-    bottom = MARGIN + 0.15 * (note.count("\n") + 1) * bool(note)
+    bottom = MARGIN + (0.15 * (note.count("\n") + 1) if note else 0)
     total = top + height + bottom
     figure = Figure(figsize=(width, total))
     left = MARGIN / width

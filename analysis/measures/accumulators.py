@@ -6,9 +6,11 @@ from collections.abc import Mapping
 import numpy as np
 from scipy.special import ndtri
 
+from study.definition import INTERVAL
+
 from .blocks import ClusteredRows, run_starts
 
-Z95 = float(ndtri(0.975))
+NORMAL_QUANTILE = float(ndtri(INTERVAL[1]))
 
 
 class Mean:
@@ -18,7 +20,7 @@ class Mean:
         # Sums are taken about the first block's mean, so that 1e9 ± 1 loses no digits.
         self._shift = np.zeros(n_groups)
         self._sums = np.zeros((6, n_groups))
-        self.count, self.replicates = self._sums[:2]
+        self.count, self.replicates, self._total, *_ = self._sums
 
     def add(self, rows: ClusteredRows, values: np.ndarray) -> None:
         known = ~np.isnan(values)
@@ -36,7 +38,7 @@ class Mean:
 
     @property
     def value(self) -> np.ndarray:
-        return self._shift + self._sums[2] / self.count
+        return self._shift + self._total / self.count
 
     @property
     def variance(self) -> np.ndarray:
@@ -92,7 +94,7 @@ class Median:
         count, replicates = rows.group_totals(sizes), rows.group_totals(sizes > 0)
         groups, starts, count, replicates = (a[count > 0] for a in (rows.groups, rows.group_starts, count, replicates))
         ordered = _sorted_within_groups(rows, values)
-        reach = np.minimum(0.5, Z95 / np.sqrt(replicates))  # twice the most that Woodruff's interval needs
+        reach = np.minimum(0.5, NORMAL_QUANTILE / np.sqrt(replicates))  # twice the most that Woodruff's interval needs
 
         def at(position: np.ndarray) -> np.ndarray:
             return ordered[starts + np.clip(position, 0, count - 1).astype(int)]
@@ -123,7 +125,7 @@ class Median:
             lower, upper = (values[np.searchsorted(ends, r, side="right")] for r in (np.floor(rank), np.ceil(rank)))
             return np.where(kept > 0, lower + (upper - lower) * (rank % 1), np.nan)
 
-        reach = np.clip(Z95 * self._side.mcse, 1e-9, 0.5)
+        reach = np.clip(NORMAL_QUANTILE * self._side.mcse, 1e-9, 0.5)
         return quantile(0.5), self._side.mcse * (quantile(0.5 + reach) - quantile(0.5 - reach)) / (2 * reach)
 
 

@@ -13,7 +13,7 @@ from .accumulators import Mean
 from .blocks import CellSet
 from .performance import COUNTS, Tally
 
-LEVEL = 0.05
+FALSE_ALARM_RATE = 0.05
 """The chance that a study in which all is right has any row marked `fail`."""
 POINTS = np.arange(1, 50) / 50
 ECDF = tuple(f"ecdf_{point:.2f}" for point in POINTS)
@@ -21,10 +21,10 @@ COLUMNS = ("method", "quantity", *COUNTS, "n_effective", "mean_rank", "mean_rank
 
 
 @np.errstate(all="ignore")  # what a group cannot define is NaN
-def measure_ranks(batch: CellSet) -> pd.DataFrame:
+def measure_ranks(cell_set: CellSet) -> pd.DataFrame:
     """For each cell, method and quantity: the ECDF of the ranks at `POINTS`, and a p-value for uniformity."""
-    tally, shares = Tally(batch.n_groups), [Mean(batch.n_groups) for _ in POINTS]
-    for block in batch.blocks():
+    tally, shares = Tally(cell_set.n_groups), [Mean(cell_set.n_groups) for _ in POINTS]
+    for block in cell_set.blocks():
         tally.add(block)
         for point, share in zip(POINTS, shares, strict=True):
             share.add(block, np.heaviside(point - block.estimate, 1))
@@ -37,20 +37,18 @@ def measure_ranks(batch: CellSet) -> pd.DataFrame:
         "largest_gap": np.abs(ecdf.T - POINTS).max(axis=1),
         "p_value": np.array([_p_value(curve, size) for curve, size in zip(ecdf.T, sizes, strict=True)]),
     }
-    return tally.table(batch, columns | dict(zip(ECDF, ecdf, strict=True)))
+    return tally.table(cell_set, columns | dict(zip(ECDF, ecdf, strict=True)))
 
 
 def with_verdicts(table: pd.DataFrame) -> pd.DataFrame:
     """Add `p_adjusted` (Bonferroni, over the table's tests), `verdict` and `diagnosis`."""
     adjusted = np.minimum(table["p_value"].astype(float) * table["p_value"].count(), 1)
-    verdict = np.select([adjusted.isna(), adjusted < LEVEL], ["untested", "fail"], "pass")
+    verdict = np.select([adjusted.isna(), adjusted < FALSE_ALARM_RATE], ["untested", "fail"], "pass")
     gaps = table[list(ECDF)].to_numpy(float) - POINTS
     # A misplaced posterior makes an arch of the gaps, and one of the wrong width makes a wave.
     arch, wave = gaps @ np.sin(np.pi * POINTS), 2 * gaps @ np.sin(2 * np.pi * POINTS)
     shape = np.where(abs(arch) > abs(wave), np.where(arch > 0, "high", "low"), np.where(wave > 0, "narrow", "wide"))
-    diagnosis = [
-        f"posterior too {word}" if result == "fail" else "" for word, result in zip(shape, verdict, strict=True)
-    ]
+    diagnosis = np.where(verdict == "fail", np.char.add("posterior too ", shape), "")
     return table.assign(p_adjusted=adjusted, verdict=verdict, diagnosis=diagnosis)
 
 

@@ -18,19 +18,19 @@ Terms = dict[str, np.ndarray]
 
 
 @np.errstate(all="ignore")  # what a group cannot define is NaN
-def compare_methods(batch: CellSet, reference: str | None) -> pd.DataFrame:
+def compare_methods(cell_set: CellSet, reference: str | None) -> pd.DataFrame:
     """Each method minus the reference, over the replicates in which both gave an estimate.
 
     Without a `reference`, it is the first method that estimates the quantity.
     """
-    tally, means = Tally(batch.n_groups), Means(batch.n_groups)
-    for block in batch.blocks():
+    tally, means = Tally(cell_set.n_groups), Means(cell_set.n_groups)
+    for block in cell_set.blocks():
         tally.add(block)
-    partner = _reference_groups(batch, tally.estimate.count > 0, reference)
-    for rows, own, other in _pairs(batch, partner):
+    partner = _reference_groups(cell_set, tally.estimate.count > 0, reference)
+    for rows, own, other in _pairs(cell_set, partner):
         means.add(rows, {name: own[name] - other[name] for name in DIFFERENCES if name != "rmse"})
         means.add(rows, _both("mse", own["mse"], other["mse"]) | _both("centre", own["centre"], other["centre"]))
-    for rows, own, other in _pairs(batch, partner):
+    for rows, own, other in _pairs(cell_set, partner):
         deviation = own["centre"] - means["own_centre"].value[rows.group]
         other_deviation = other["centre"] - means["other_centre"].value[rows.group]
         square, other_square = own["within"] + deviation**2, other["within"] + other_deviation**2
@@ -41,23 +41,23 @@ def compare_methods(batch: CellSet, reference: str | None) -> pd.DataFrame:
     independent = tally.estimate.independent & tally.estimate.independent[partner]
     arrays = (*(array for name in DIFFERENCES for array in compared[name]), *_precision_gain(means, independent))
     columns = dict(zip(with_mcse(COMPARISONS), arrays, strict=True))
-    table = tally.table(batch, {"n_pairs": means["mean"].count.astype(int), **columns})
+    table = tally.table(cell_set, {"n_pairs": means["mean"].count.astype(int), **columns})
     table = table.assign(partner=partner[table.index])
     references = table[["method", "n_unconverged", "n_failed"]].add_prefix("reference_")
     table = table[table["partner"] != table.index].join(references, on="partner", how="inner")
     return table.rename(columns={"reference_method": "reference"})[["cell", *COLUMNS]]
 
 
-def _reference_groups(batch: CellSet, estimated: np.ndarray, reference: str | None) -> np.ndarray:
-    cell, _, quantity = np.indices(batch.shape)
-    first = estimated.reshape(batch.shape).argmax(axis=1, keepdims=True)
-    method = first if reference is None else np.full_like(first, batch.methods.index(reference))
-    return np.ravel_multi_index((cell, method, quantity), batch.shape).ravel()
+def _reference_groups(cell_set: CellSet, estimated: np.ndarray, reference: str | None) -> np.ndarray:
+    cell, _, quantity = np.indices(cell_set.shape)
+    first = estimated.reshape(cell_set.shape).argmax(axis=1, keepdims=True)
+    method = first if reference is None else np.full_like(first, cell_set.methods.index(reference))
+    return np.ravel_multi_index((cell, method, quantity), cell_set.shape).ravel()
 
 
-def _pairs(batch: CellSet, partner: np.ndarray) -> Iterator[tuple[ClusteredRows, Terms, Terms]]:
+def _pairs(cell_set: CellSet, partner: np.ndarray) -> Iterator[tuple[ClusteredRows, Terms, Terms]]:
     """Block by block: a row per replicate and method, with its terms and those of its reference."""
-    for block in batch.blocks():
+    for block in cell_set.blocks():
         terms = _replicate_terms(block)
         usable = np.flatnonzero(~np.isnan(terms["mean"]))
         group, replicate = block.group[block.cluster_starts[usable]], block.replicate[block.cluster_starts[usable]]

@@ -4,14 +4,18 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from numbers import Real
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import pandas as pd
 
 from study.errors import InputError, require_known
 from study.io.numbers import level_text
+from study.store.records import FIT_COUNTS
 
 from .blocks import NUMBERS, CellSet, batches
+
+if TYPE_CHECKING:
+    from study.store.reading import Store  # Zarr is slow to import, and a table does not need it
 
 
 @dataclass(frozen=True)
@@ -25,16 +29,21 @@ class Source:
     frames: Callable[[int], Iterable[pd.DataFrame]]
     include_unconverged: bool = True
     attrs: Mapping[str, Any] = field(default_factory=dict)
-    store: Any = None
+    store: "Store | None" = None
 
     @classmethod
-    def of_store(cls, store: Any) -> Self:
+    def of_store(cls, store: "Store") -> Self:
         methods, quantities = list(store.methods), list(store.quantities)
         return cls(store.path.name, store.cells, methods, quantities, store.frames, attrs=store.attrs, store=store)
 
     @cached_property
     def varied(self) -> list[str]:
         return [name for name in self.cells if self.cells[name].nunique(dropna=False) > 1]
+
+    @cached_property
+    def progress(self) -> pd.DataFrame:
+        """The whole store's `progress`, read once. It is empty for a tidy table."""
+        return self.store.progress() if self.store else pd.DataFrame(columns=["method", *FIT_COUNTS])
 
     @property
     def is_calibration(self) -> bool:

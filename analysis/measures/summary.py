@@ -4,18 +4,26 @@ import os
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import pandas as pd
 
 from study.errors import InputError, require_known
+from study.io.tables import TableSource
+from study.store.layout import column_name
 
 from . import paired, performance
 from .source import Source
 from .tidy import read_tidy
 
+if TYPE_CHECKING:
+    import xarray as xr
 
-def table(source: Any, **options: Any) -> pd.DataFrame:
+SourceLike: TypeAlias = "TableSource | xr.Dataset"
+"""The path of a store, what `study.run` returned, or a tidy table."""
+
+
+def table(source: SourceLike, **options: Any) -> pd.DataFrame:
     """Performance measures, each with its Monte Carlo SE: a row for each cell, method and quantity.
 
     A calibration study gives tests of uniformity instead.
@@ -31,7 +39,7 @@ def table(source: Any, **options: Any) -> pd.DataFrame:
     return with_factors(opened, measured(opened), opened.cells.columns)
 
 
-def compare(source: Any, reference: str | None = None, **options: Any) -> pd.DataFrame:
+def compare(source: SourceLike, reference: str | None = None, **options: Any) -> pd.DataFrame:
     """Each method minus the `reference`, paired by data set, with Monte Carlo SEs. Other options as for `table`.
 
     The default reference is the first method that estimates the quantity.
@@ -41,12 +49,11 @@ def compare(source: Any, reference: str | None = None, **options: Any) -> pd.Dat
 
 
 def open_source(
-    source: Any, *, include_unconverged: bool = True, where: Mapping[str, Any] | None = None, **columns: Any
+    source: SourceLike, *, include_unconverged: bool = True, where: Mapping[str, Any] | None = None, **columns: Any
 ) -> Source:
-    is_path = isinstance(source, str | os.PathLike)
-    if is_path and not Path(source).exists():
+    if isinstance(source, str | os.PathLike) and not Path(source).exists():
         raise InputError(f"There is no store or table at {source}.")
-    if isinstance(source, pd.DataFrame) or (is_path and not Path(source).is_dir()):
+    if isinstance(source, pd.DataFrame) or (isinstance(source, str | os.PathLike) and not Path(source).is_dir()):
         opened = read_tidy(source, **columns)
     elif named := [name for name, column in columns.items() if column is not None]:
         raise InputError(f"'{named[0]}' is not an option for a store: only a tidy table's columns need naming.")
@@ -55,7 +62,7 @@ def open_source(
     return replace(opened.select(where or {}), include_unconverged=include_unconverged)
 
 
-def _open_results(source: Any) -> Source:
+def _open_results(source: "str | os.PathLike[str] | xr.Dataset") -> Source:
     from study.store.reading import Store  # Zarr is slow to import, and a table does not need it
 
     if isinstance(source, str | os.PathLike):
@@ -85,7 +92,7 @@ def compared(source: Source, reference: str | None) -> pd.DataFrame:
         raise InputError(obstacle)
     if reference is not None:
         require_known(reference, source.methods, "method")
-    return _joined((paired.compare_methods(batch, reference) for batch in source.batches()), paired.COLUMNS)
+    return _joined((paired.compare_methods(cells, reference) for cells in source.batches()), paired.COLUMNS)
 
 
 def obstacle_to_comparing(source: Source) -> str | None:
@@ -102,7 +109,7 @@ def with_factors(source: Source, rows: pd.DataFrame, factors: Iterable[str]) -> 
     """Put the levels of `factors` in place of the cell numbers. A factor named like a measure gets a prefix."""
     shown = rows.loc[:, ~rows.columns.str.match(r"cell$|ecdf_")].reset_index(drop=True)
     levels = source.cells.loc[rows["cell"], list(factors)].reset_index(drop=True)
-    return levels.rename(columns=lambda name: f"factor_{name}" if name in shown else name).join(shown)
+    return levels.rename(columns=lambda name: column_name(name, shown)).join(shown)
 
 
 def _joined(parts: Iterable[pd.DataFrame], columns: Iterable[str]) -> pd.DataFrame:
@@ -123,16 +130,16 @@ def remarks(source: Source, rows: pd.DataFrame, *, brackets: bool = True) -> lis
             f"{failing:,} of {rows['p_value'].count():,} tests of uniformity fail, at 5% for them all together.",
             *(f"For {method}, {scope}." for method, scope in scopes.items() if method in source.methods),
         ]
-    roles = ", ".join(f"{role} from '{column}'" for role, column in source.attrs.get("columns", {}).items())
-    untrue = sorted(set(rows["quantity"]) - set(rows.dropna(subset="truth")["quantity"])) if "truth" in rows else []
-    remedy = " Give it with --truth." if source.store is None else ""
-    notes = {
-        f"Read {roles}. Factors: {', '.join(source.cells.columns) or 'none'}.": roles,
-        "Monte Carlo standard errors are in brackets.": brackets,
-        "Fits that did not converge are left out.": not source.include_unconverged,
-        f"There is no true value for {', '.join(untrue[:8])}, and so no bias or coverage.{remedy}": untrue,
-        "A Monte Carlo standard error needs at least two replicates.": (
-            "n_replicates" in rows and (rows["n_replicates"] == 1).any()
-        ),
-    }
-    return [note for note, applies in notes.items() if applies]
+    notes = []
+    if roles := ", ".join(f"{role} from '{column}'" for role, column in source.attrs.get("columns", {}).items()):
+        notes.append(f"Read {roles}. Factors: {', '.join(source.cells.columns) or 'none'}.")
+    if brackets:
+        notes.append("Monte Carlo standard errors are in brackets.")
+    if not source.include_unconverged:
+        notes.append("Fits that did not converge are left out.")
+    if "truth" in rows and (untrue := sorted(set(rows["quantity"]) - set(rows.dropna(subset="truth")["quantity"]))):
+        remedy = " Give it with --truth." if source.store is None else ""
+        notes.append(f"There is no true value for {', '.join(untrue[:8])}, and so no bias or coverage.{remedy}")
+    if "n_replicates" in rows and (rows["n_replicates"] == 1).any():
+        notes.append("A Monte Carlo standard error needs at least two replicates.")
+    return notes

@@ -1,6 +1,5 @@
 """Anyone's table of estimates, one row each, as a Source."""
 
-import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -8,12 +7,13 @@ import numpy as np
 import pandas as pd
 
 from study.errors import InputError, require_known
-from study.io.columns import folded
+from study.io.columns import folded, matching_columns
 from study.io.numbers import numbers
-from study.io.tables import read_table
+from study.io.tables import TableSource, read_table
+from study.store.layout import column_name
 from study.store.records import STATUSES
 
-from .accumulators import Z95
+from .accumulators import NORMAL_QUANTILE
 from .blocks import BLOCK_ROWS, NUMBERS
 from .source import Source
 
@@ -30,6 +30,7 @@ ROLES = {
     "unit": ("unit",),
     "status": ("status", "converged"),
 }
+_FEWEST_ROWS_IN_A_SCENARIO = 10
 _NEVER_FACTORS = ("rhat", "ess", "pvalue", "statistic")
 _STATUS_WORDS = {status: status for status in STATUSES} | {
     **dict.fromkeys(("true", "yes", "1", "1.0"), "ok"),
@@ -38,9 +39,7 @@ _STATUS_WORDS = {status: status for status in STATUSES} | {
 }
 
 
-def read_tidy(
-    source: str | os.PathLike[str] | pd.DataFrame, *, factors: Sequence[str] | None = None, **named: str | float | None
-) -> Source:
+def read_tidy(source: TableSource, *, factors: Sequence[str] | None = None, **named: str | float | None) -> Source:
     """`named` gives the column of any of the `ROLES`; `truth` may be a number. Other columns are the factors."""
     for role in named:
         require_known(role, ROLES, "option")
@@ -83,7 +82,7 @@ def _truth_marks_scenarios(rows: pd.DataFrame, cell: np.ndarray, numbered: bool)
     if numbered:
         return bool(rows.duplicated([*group, "replicate"]).any())
     without, scenarios = (len(rows.drop_duplicates(keys)) for keys in (group, [*group, "truth"]))
-    return without < scenarios <= len(rows) / 10
+    return without < scenarios <= len(rows) / _FEWEST_ROWS_IN_A_SCENARIO
 
 
 def _constant_truth(truth: str | float | None, table: pd.DataFrame) -> float | None:
@@ -94,11 +93,10 @@ def _constant_truth(truth: str | float | None, table: pd.DataFrame) -> float | N
 
 
 def _column(table: pd.DataFrame, name: str) -> str:
-    alike = [column for column in table if folded(column) == folded(name)]
-    if name not in table.columns and len(alike) == 1:
-        return alike[0]
-    require_known(name, table.columns, "column")
-    return name
+    found = matching_columns(table.columns, name)
+    if len(found) != 1:
+        require_known(name, table.columns, "column")
+    return found[0]
 
 
 def _roles(table: pd.DataFrame, named: dict[str, str], factors: list[str]) -> dict[str, str]:
@@ -125,7 +123,8 @@ def _rows(table: pd.DataFrame, columns: dict[str, str], truth: float | None) -> 
         if wrong.any():
             raise InputError(f"Row {wrong.idxmax()} has {fault}. Check which columns hold the SD and the interval.")
     if "lower" not in columns:
-        rows["lower"], rows["upper"] = rows["estimate"] - Z95 * rows["sd"], rows["estimate"] + Z95 * rows["sd"]
+        margin = NORMAL_QUANTILE * rows["sd"]
+        rows["lower"], rows["upper"] = rows["estimate"] - margin, rows["estimate"] + margin
     for role, default in (("method", "method"), ("quantity", columns["estimate"]), ("status", "ok")):
         codes, names = pd.factorize(_text(table[columns[role]]) if role in columns else pd.Series(default, table.index))
         rows[role] = pd.Categorical.from_codes(codes, names)
@@ -144,6 +143,7 @@ def _rows(table: pd.DataFrame, columns: dict[str, str], truth: float | None) -> 
 
 
 def _require_one_spelling(methods: pd.Series) -> None:
+    """A spelling that is ten times rarer than another of the same name is a slip, and not a method."""
     counts = methods.value_counts()
     for usual in counts.index[counts > 10]:
         for rare in counts.index[10 * counts < counts[usual]]:
@@ -159,7 +159,7 @@ def _cells(table: pd.DataFrame, factors: list[str]) -> tuple[pd.DataFrame, np.nd
     """The distinct combinations of levels, sorted, and each row's position among them."""
     if not factors:
         return pd.DataFrame(index=[0]), np.zeros(len(table), int)
-    levels = pd.DataFrame({f"factor_{f}" if f in ("method", "quantity") else f: _levels(table, f) for f in factors})
+    levels = pd.DataFrame({column_name(name, ("method", "quantity")): _levels(table, name) for name in factors})
     cell = levels.groupby(list(levels), observed=True, dropna=False).ngroup().to_numpy()
     return levels.iloc[np.unique(cell, return_index=True)[1]].reset_index(drop=True), cell
 
@@ -200,6 +200,5 @@ def _source(name: str, cells: pd.DataFrame, rows: pd.DataFrame, columns: dict[st
         return [own.iloc[start:stop] for start, stop in zip(starts, [*starts[1:], len(own)], strict=True)]
 
     methods, quantities = (rows[role].cat.categories.tolist() for role in ("method", "quantity"))
-    return Source(
-        name, cells, methods, quantities, frames, attrs={"paired": "replicate" in columns, "columns": columns}
-    )
+    attrs = {"paired": "replicate" in columns, "columns": columns}
+    return Source(name, cells, methods, quantities, frames, attrs=attrs)

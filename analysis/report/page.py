@@ -4,7 +4,6 @@ import base64
 import io
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from importlib.resources import files
 from pathlib import Path
 from typing import Any, Literal
@@ -21,22 +20,17 @@ from .display import display
 _PIXELS_PER_INCH = 100
 
 
-@dataclass
-class _Section:
-    title: str
-    parts: list[dict[str, Any]] = field(default_factory=list)
-
-
 class Page:
     """Call the methods in reading order, then `write`. What comes before the first `section` is the page's head."""
 
     def __init__(self, title: str, subtitle: str = "") -> None:
         self._title, self._subtitle = title, subtitle
-        self._sections = [_Section("")]
+        self._sections: list[dict[str, Any]] = []
+        self.section("")
 
     def section(self, title: str) -> None:
         """Start a section, which the page's contents link to."""
-        self._sections.append(_Section(title))
+        self._sections.append({"title": title, "parts": []})
 
     def text(self, text: str) -> None:
         self._add("text", text=text)
@@ -76,15 +70,13 @@ class Page:
         width = int.from_bytes(image[16:20]) * _PIXELS_PER_INCH // DPI  # where a PNG's header holds its width
         self._add("figure", data=base64.b64encode(image).decode(), width=width, name=name or caption, caption=caption)
 
-    def html(self) -> str:
+    def write(self, path: str | os.PathLike[str]) -> Path:
         environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
         template = environment.from_string(files(__package__).joinpath("page.html.jinja").read_text(encoding="utf-8"))
-        return template.render(title=self._title, subtitle=self._subtitle, sections=self._sections)
-
-    def write(self, path: str | os.PathLike[str]) -> Path:
+        html = template.render(title=self._title, subtitle=self._subtitle, sections=self._sections)
         with replacing(path) as scratch:
-            scratch.write_text(self.html(), encoding="utf-8", errors="replace")
+            scratch.write_text(html, encoding="utf-8", errors="replace")
         return Path(path)
 
     def _add(self, kind: str, **content: Any) -> None:
-        self._sections[-1].parts.append({"kind": kind, **content})
+        self._sections[-1]["parts"].append({"kind": kind, **content})

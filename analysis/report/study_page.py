@@ -15,15 +15,18 @@ import pandas as pd
 from study.errors import InputError, require_known
 from study.io.numbers import level_text, significant
 from study.io.output import replacing
+from study.io.wording import plural
+from study.store.records import FIT_COUNTS
 
 from ..figures.catalogue import MOST_QUANTITIES, draw, figure_name, figures_are_current, own_figures, write_figure
 from ..figures.quantity import QuantityRows
 from ..figures.style import FORMATS
 from ..measures.source import Source
-from ..measures.summary import compared, measured, obstacle_to_comparing, open_source, remarks, with_factors
+from ..measures.summary import SourceLike, compared, measured, obstacle_to_comparing, open_source, remarks, with_factors
 from .display import abridged
 from .page import Page
 
+_MOST_LISTED, _MOST_ROWS_UNFOLDED = 24, 12
 _GUIDE = (
     "Bias is the mean estimate minus the truth, and precision is 1 / the estimates' SD. Coverage is the share of 95% "
     "intervals that hold the truth. Each is known only to within its Monte Carlo error, which counts replicates. "
@@ -36,7 +39,7 @@ _CALIBRATION_GUIDE = (
 
 
 def report(
-    source: Any,
+    source: SourceLike,
     out: str | os.PathLike[str],
     *,
     figures: str | os.PathLike[str] | None = None,
@@ -55,57 +58,50 @@ def report(
     opened = open_source(source, **options)
     table = measured(opened)
     every = QuantityRows.each(opened, table)
-    progress = _progress(opened)
     folder = None if figures is None else Path(figures)
 
     description = opened.attrs.get("config", {}).get("description")
     page = Page(f"Simulation study: {Path(opened.name).stem}", description or "")
-    _add_headline(page, opened, table, progress)
+    _add_headline(page, opened, table)
     _add_design(page, opened, table)
     _add_overview(page, opened, table, every)
     _add_own_figures(page, opened, folder, formats)
     comparisons = None if obstacle_to_comparing(opened) else compared(opened, None)
-    for results in every[:MOST_QUANTITIES]:
-        page.section(results.quantity)
-        for kind in _kinds(results):
-            figure = draw(results, kind, table)
+    for quantity in every[:MOST_QUANTITIES]:
+        page.section(quantity.name)
+        for kind in _kinds(quantity):
+            figure = draw(quantity, kind, table)
             page.figure(figure)
             if figure and folder:
-                write_figure(figure, folder / figure_name(kind, results), formats)
-        _add_tables(page, results, comparisons)
-    _add_convergence(page, opened, table, progress)
+                write_figure(figure, folder / figure_name(kind, quantity), formats)
+        _add_tables(page, quantity, comparisons)
+    _add_convergence(page, opened, table)
     _add_provenance(page, opened)
     return page.write(out)
 
 
-def _kinds(results: QuantityRows) -> list[str]:
-    if results.source.is_calibration:
+def _kinds(quantity: QuantityRows) -> list[str]:
+    if quantity.source.is_calibration:
         return ["ranks"]
-    return [results.location, "precision", "coverage", "lollipop", "zip", "nested_loop"]
-
-
-def _progress(source: Source) -> pd.DataFrame | None:
-    return None if source.store is None else _selected(source, source.store.progress())
+    return [quantity.location, "precision", "coverage", "lollipop", "zip", "nested_loop"]
 
 
 def _selected(source: Source, rows: pd.DataFrame) -> pd.DataFrame:
     """The rows of a store's table that belong to the chosen cells and methods."""
     rows = rows[rows["method"].isin(source.methods)]
-    return rows.merge(source.cells) if len(source.cells) < len(source.store.cells) else rows
+    return rows.merge(source.cells) if source.store and len(source.cells) < len(source.store.cells) else rows
 
 
-def _add_headline(page: Page, source: Source, table: pd.DataFrame, progress: pd.DataFrame | None) -> None:
-    if progress is None:
+def _add_headline(page: Page, source: Source, table: pd.DataFrame) -> None:
+    if source.store is None:
         unconverged, failed = (int(table[name].sum()) for name in ("n_unconverged", "n_failed"))
         total = {"estimates": int(table["n"].sum()) + failed + (0 if source.include_unconverged else unconverged)}
         missing = 0
     else:
-        done, unconverged, failed, missing = (
-            int(progress[n].sum()) for n in ("done", "unconverged", "failed", "missing")
-        )
+        done, unconverged, failed, missing = map(int, _selected(source, source.progress)[list(FIT_COUNTS)].sum())
         total = {"fits": done}
     sizes = {"cell": len(source.cells), "method": len(source.methods)}
-    counts = {name + "s" * (size != 1): size for name, size in sizes.items()}
+    counts = {plural(size, name): size for name, size in sizes.items()}
     page.headline({**counts, **total, "did not converge": unconverged, "failed": failed})
     if missing:
         page.notice(
@@ -131,9 +127,9 @@ def _add_design(page: Page, source: Source, table: pd.DataFrame) -> None:
 
 def _listing(levels: Sequence[Any]) -> str:
     texts = [level_text(level) for level in levels]
-    return (
-        ", ".join(texts) if len(texts) <= 24 else f"{', '.join([*texts[:8], '…', *texts[-3:]])} ({len(texts):,} in all)"
-    )
+    if len(texts) <= _MOST_LISTED:
+        return ", ".join(texts)
+    return f"{', '.join([*texts[:8], '…', *texts[-3:]])} ({len(texts):,} in all)"
 
 
 def _add_overview(page: Page, source: Source, table: pd.DataFrame, every: list[QuantityRows]) -> None:
@@ -144,7 +140,7 @@ def _add_overview(page: Page, source: Source, table: pd.DataFrame, every: list[Q
     if source.is_calibration and (failing := table[table["verdict"] == "fail"]).size:
         page.table(abridged(with_factors(source, failing, source.varied)), "Tests that fail")
     elif every and not source.is_calibration:
-        rows = pd.DataFrame([row for results in every for row in _ranges(results)])
+        rows = pd.DataFrame([_ranges(quantity, method) for quantity in every for method in quantity.methods])
         page.table(rows.loc[:, (rows != "").any()], "Ranges over the cells")
     if len(every) > MOST_QUANTITIES:
         page.notice(
@@ -154,44 +150,40 @@ def _add_overview(page: Page, source: Source, table: pd.DataFrame, every: list[Q
         )
 
 
-def _ranges(results: QuantityRows) -> list[dict[str, str]]:
-    def span(values: pd.Series) -> str:
-        ends = (significant(value, 3) for value in (values.min(), values.max()))
+def _ranges(quantity: QuantityRows, method: str) -> dict[str, str]:
+    own = (quantity.rows["method"] == method).to_numpy()
+    rows = quantity.rows[own]
+
+    def span(measure: str) -> str:
+        ends = (significant(value, 3) for value in (rows[measure].min(), rows[measure].max()))
         return "\N{NO-BREAK SPACE}to\N{NO-BREAK SPACE}".join(dict.fromkeys(ends)).replace("-", "−")
 
-    def beyond(own: np.ndarray, measure: str) -> str:
-        judged = own & ~np.isnan(results.margin(measure))
-        return f"{(judged & ~results.within_error(measure)).sum():,} of {judged.sum():,}" if judged.any() else ""
+    def beyond(measure: str) -> str:
+        judged = own & ~np.isnan(quantity.margin(measure))
+        return f"{(judged & ~quantity.within_error(measure)).sum():,} of {judged.sum():,}" if judged.any() else ""
 
-    ranges = []
-    for method in results.methods:
-        own = (results.rows["method"] == method).to_numpy()
-        rows = results.rows[own]
-        ranges.append(
-            {
-                "quantity": results.quantity,
-                "method": method,
-                "mean": "" if results.has("bias") else span(rows["mean"]),
-                "bias": span(rows["bias"]),
-                "cells biased beyond error": beyond(own, "bias"),
-                "RMSE": span(rows["rmse"]),
-                "coverage": span(rows["coverage"]),
-                "cells off 95% beyond error": beyond(own, "coverage"),
-                "unconverged": f"{rows['n_unconverged'].sum():,}",
-                "failed": f"{rows['n_failed'].sum():,}",
-            }
-        )
-    return ranges
+    return {
+        "quantity": quantity.name,
+        "method": method,
+        "mean": "" if quantity.has("bias") else span("mean"),
+        "bias": span("bias"),
+        "cells biased beyond error": beyond("bias"),
+        "RMSE": span("rmse"),
+        "coverage": span("coverage"),
+        "cells off 95% beyond error": beyond("coverage"),
+        "unconverged": f"{rows['n_unconverged'].sum():,}",
+        "failed": f"{rows['n_failed'].sum():,}",
+    }
 
 
 def _add_own_figures(page: Page, source: Source, folder: Path | None, formats: Sequence[str]) -> None:
-    paths = [] if source.store is None else own_figures(source.store)
-    if paths:
-        page.section("The study's figures")
-        if not figures_are_current(source.store):
-            page.notice("They were drawn from other results than these. Running the study again redraws them.", "info")
-            return
-        page.text("As drawn at the end of the latest run, from all its cells and fits.")
+    if not source.store or not (paths := own_figures(source.store.figure_folder)):
+        return
+    page.section("The study's figures")
+    if not figures_are_current(source, source.store.figure_folder):
+        page.notice("They were drawn from other results than these. Running the study again redraws them.", "info")
+        return
+    page.text("As drawn at the end of the latest run, from all its cells and fits.")
     for path in paths:
         page.figure(path)
         for original in (path.with_suffix(f".{kind}") for kind in formats):
@@ -200,34 +192,35 @@ def _add_own_figures(page: Page, source: Source, folder: Path | None, formats: S
                     shutil.copyfile(original, scratch)
 
 
-def _add_tables(page: Page, results: QuantityRows, comparisons: pd.DataFrame | None) -> None:
-    tables = {"Tests of uniformity" if results.source.is_calibration else "Measures (Monte Carlo SE)": results.rows}
+def _add_tables(page: Page, quantity: QuantityRows, comparisons: pd.DataFrame | None) -> None:
+    tables = {"Tests of uniformity" if quantity.source.is_calibration else "Measures (Monte Carlo SE)": quantity.rows}
     if comparisons is not None:
-        own = comparisons[comparisons["quantity"] == results.quantity]
+        own = comparisons[comparisons["quantity"] == quantity.name]
         tables["Each method minus the reference, paired by data set (Monte Carlo SE)"] = own
     for caption, rows in tables.items():
         if len(rows):
-            shown = abridged(with_factors(results.source, rows, results.source.varied)).drop(columns="quantity")
-            page.table(shown, caption, folded=len(rows) > 12)
+            shown = abridged(with_factors(quantity.source, rows, quantity.source.varied)).drop(columns="quantity")
+            page.table(shown, caption, folded=len(rows) > _MOST_ROWS_UNFOLDED)
 
 
-def _add_convergence(page: Page, source: Source, table: pd.DataFrame, progress: pd.DataFrame | None) -> None:
+def _add_convergence(page: Page, source: Source, table: pd.DataFrame) -> None:
     page.section("Convergence and failures")
-    if progress is not None:
-        totals = progress.groupby("method", as_index=False)[["done", "unconverged", "failed", "missing"]].sum()
-        page.table(totals, "Fits by method")
-    troubled = table[table["n_unconverged"] + table["n_failed"] > 0]
-    if troubled.empty:
+    progress = _selected(source, source.progress)
+    if source.store:
+        page.table(progress.groupby("method", as_index=False)[list(FIT_COUNTS)].sum(), "Fits by method")
+    troubles = table["n_unconverged"] + table["n_failed"]
+    if not troubles.any():
         page.text("No estimate failed, and none is marked as unconverged.")
         return
     page.text(
         "A failed fit has no estimate, so it is missing from every measure. Hard data sets fail most, and a method "
         "that often fails can look better than it is."
     )
-    troubled = troubled.iloc[np.argsort(-(troubled["n_unconverged"] + troubled["n_failed"]).to_numpy(), kind="stable")]
-    counts = troubled[["cell", "method", "quantity", "n", "n_unconverged", "n_failed"]]
-    page.table(with_factors(source, counts, source.varied), "Where they are, worst first", folded=len(counts) > 12)
-    if progress is not None and progress["failed"].any():
+    worst_first = troubles[troubles > 0].sort_values(ascending=False, kind="stable").index
+    counts = table.loc[worst_first, ["cell", "method", "quantity", "n", "n_unconverged", "n_failed"]]
+    shown = with_factors(source, counts, source.varied)
+    page.table(shown, "Where they are, worst first", folded=len(shown) > _MOST_ROWS_UNFOLDED)
+    if source.store and progress["failed"].any():
         messages = _selected(source, source.store.failures()).groupby(["method", "message"])["fits"].sum()
         page.table(messages.sort_values(ascending=False).reset_index(), "Why fits failed", most=20)
 
@@ -235,19 +228,19 @@ def _add_convergence(page: Page, source: Source, table: pd.DataFrame, progress: 
 def _add_provenance(page: Page, source: Source) -> None:
     page.section("Provenance")
     config = source.attrs.get("config", {})
-    recorded = {
-        name: value for name, value in source.attrs.items() if name not in ("config", "factors", "paired", "columns")
+    facts = {
+        "Source": source.name,
+        "Report": f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC, by ethostudy {version('ethostudy')}",
     }
-    simple = {name: value for name, value in recorded.items() if name in ("format_version", "versions", "devices")}
-    page.facts(
-        {
-            "Source": source.name,
-            "Report": f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC, by ethostudy {version('ethostudy')}",
-            **({"Seed": config["seed"]} if "seed" in config else {}),
-            **{name.replace("_", " ").capitalize(): _plain(value) for name, value in simple.items()},
-        }
-    )
-    rest = {name: value for name, value in recorded.items() if name not in simple}
+    if "seed" in config:
+        facts["Seed"] = config["seed"]
+    rest = {}
+    for name, value in source.attrs.items():
+        if name in ("format_version", "versions", "devices"):
+            facts[name.replace("_", " ").capitalize()] = _plain(value)
+        elif name not in ("config", "factors", "paired", "columns"):
+            rest[name] = value
+    page.facts(facts)
     for caption, record in (("The resolved config", config), ("Fingerprints of the code, and settings", rest)):
         if record:
             page.code(json.dumps(record, indent=2, ensure_ascii=False), caption)

@@ -10,6 +10,7 @@ from importlib import import_module
 from ..errors import StudyError, require_known
 
 # The words of a command, joined by an underscore, name its module.
+# That of `list` is list_designs, to spare the built-in.
 COMMANDS = {
     "list": "show the built-in designs",
     "new": "write a study of your own, ready to run",
@@ -30,7 +31,7 @@ COMMANDS = {
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command. The exit status is 0 when done, 1 when failed or incomplete, and 2 for bad input."""
-    words = [*(sys.argv[1:] if argv is None else argv)]  # once imported, the module `list` hides the built-in here
+    words = list(sys.argv[1:] if argv is None else argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a batch job's locale may be ASCII
     try:
@@ -59,7 +60,7 @@ def _dispatch(words: list[str]) -> int:
         return 0 if words else 2
     command = " ".join(words[:length])
     require_known(command, COMMANDS, "command")
-    module = import_module(f".{command.replace(' ', '_')}", __name__)
+    module = import_module(".list_designs" if command == "list" else f".{command.replace(' ', '_')}", __name__)
     parser = argparse.ArgumentParser(prog=f"study {command}", description=COMMANDS[command])
     module.add_arguments(parser)
     return int(module.main(parser.parse_intermixed_args(words[length:])))

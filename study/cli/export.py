@@ -10,9 +10,13 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> int:
-    from ..api import export_csv
+    from ..io.output import write_csv
+    from ..store.reading import Store
 
     if arguments.out.suffix.lower() not in (".csv", ""):
         raise InputError(f"The export is a CSV file: name it {arguments.out.with_suffix('.csv')}.")
-    export_csv(arguments.store, arguments.out)
+    store = Store.open(arguments.store)
+    if arguments.out.resolve().is_relative_to(store.path.resolve()):
+        raise InputError(f"{arguments.out} is inside the store. Write it somewhere else.")
+    write_csv(store.labelled_frames(), arguments.out)
     return 0

@@ -24,21 +24,11 @@ def add_arguments(parser: ArgumentParser) -> None:
 def main(arguments: Namespace) -> int:
     from ..movement.fit.request import fit_tracks
 
-    fit = fit_tracks(
-        arguments.files,
-        arguments.step,
-        pooling=arguments.pooling,
-        out=arguments.out,
-        overwrite=arguments.overwrite,
-        columns=pairs_from(arguments.column, "--column ROLE=NAME"),
-        date_order=arguments.date_order,
-        error=arguments.error,
-        max_gap=arguments.max_gap,
-        priors=priors_from(arguments.prior),
-        max_sweeps=arguments.max_sweeps,
-        compare=not arguments.no_compare,
-        seed=arguments.seed,
-    )
+    options = vars(arguments).copy()
+    options["columns"] = pairs_from(options.pop("column"), "--column ROLE=NAME")
+    options["priors"] = priors_from(options.pop("prior"))
+    options["compare"] = not options.pop("no_compare")
+    fit = fit_tracks(options.pop("files"), **options)
     shared = fit.parameters[(fit.parameters["unit"] == "") | (len(fit.posterior["posterior"]["id"]) == 1)]
     if len(shared):
         table = shared.drop(columns=["unit", "status"])

@@ -25,8 +25,9 @@ def main(arguments: Namespace) -> int:
 
     jax.config.update("jax_platforms", "cpu")  # for this process alone: GPUs are for the workers
     design = prepare(arguments.design, arguments.overrides, {"retry_failed": True} if arguments.retry_failed else {})
+    act = rehearse if arguments.dry_run else carry_out
     try:
-        (rehearse if arguments.dry_run else carry_out)(design, terminal())
+        act(design, terminal())
     except KeyboardInterrupt:
         command = shlex.join(["study", "run", arguments.design, *arguments.overrides])
         print(f"study: stopped. Finished fits are kept in {design.out}. To resume:\n  {command}", file=sys.stderr)

@@ -7,14 +7,14 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def main(arguments: Namespace) -> int:
     from ..store.reading import Store
+    from ..store.records import FIT_COUNTS
     from ..store.troubles import common_failures
 
     store = Store.open(arguments.store)
     progress = store.progress()
-    counts = ["done", "unconverged", "failed", "missing"]
-    print(
-        progress[[*store.varied, "method", *counts]].to_string(index=False) if len(progress) else "Nothing is planned."
-    )
+    counts = list(FIT_COUNTS)
+    shown = progress[[*store.varied, "method", *counts]]
+    print(shown.to_string(index=False) if len(shown) else "Nothing is planned.")
     print("\n{:,} done, of which {:,} unconverged and {:,} failed; {:,} missing.".format(*progress[counts].sum()))
     if progress["failed"].any():
         print(common_failures(store, most=20))

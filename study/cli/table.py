@@ -83,6 +83,6 @@ def main(arguments: argparse.Namespace) -> int:
         print(display.display(table).terminal(), flush=True)
     for remark in summary.remarks(source, rows, brackets=not in_full):
         print(remark, file=sys.stderr)
-    if missing := source.store and source.store.progress()["missing"].sum():
+    if missing := source.progress["missing"].sum():
         print(f"The study is unfinished: {missing:,} fits are missing.", file=sys.stderr)
     return 0

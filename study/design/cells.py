@@ -76,9 +76,5 @@ def as_list(value: Any) -> list[Any]:
 
 def describe(levels: Mapping[str, Any]) -> str:
     """Levels as they are typed on the command line."""
-    return (
-        " ".join(
-            f"{name}={level:.14g}" if isinstance(level, float) else f"{name}={level}" for name, level in levels.items()
-        )
-        or "the only cell"
-    )
+    texts = {name: f"{level:.14g}" if isinstance(level, float) else level for name, level in levels.items()}
+    return " ".join(f"{name}={text}" for name, text in texts.items()) or "the only cell"

@@ -35,22 +35,20 @@ def compose_config(
 ) -> dict[str, Any]:
     """The whole config as plain data. `overrides` are `key=value` words, and `settings` nested values."""
     defaults = _read_yaml(_PACKAGED / "defaults.yaml")
-    layers = [{"out": "study.zarr"} if design is None else _read_design(design)]
+    layers: list[dict[str, Any]] = [{"out": "study.zarr"} if design is None else _read_design(design)]
     layers += [_parse_override(word) for word in overrides]
     layers.append(_plain(settings or {}))
     config: dict[str, Any] = {**defaults, "cluster": {}}
     for layer in layers:
         for key in layer:
             require_known(key, defaults, "key")
-        config = _merged(config, {**layer, "cluster": _cluster_layer(layer.get("cluster", {}))})
+        layer["cluster"] = _cluster_layer(layer.get("cluster", {}))
+        config = _merged(config, layer)
     kind = config["cluster"].get("kind", "local")
     require_known(kind, (*_CLUSTER_KINDS, "joined"), "cluster.kind")
     defaults["cluster"] = _read_yaml(_PACKAGED / "cluster" / f"{kind}.yaml")
-    from_file = _cluster_layer(layers[0].get("cluster", {}))
-    if from_file.get("kind", "local") != kind:  # the design's own settings were meant for another kind of cluster
-        config["cluster"] = {
-            key: v for layer in layers[1:] for key, v in _cluster_layer(layer.get("cluster", {})).items()
-        }
+    if layers[0]["cluster"].get("kind", "local") != kind:  # the design's settings are for another kind of cluster
+        config["cluster"] = {key: value for layer in layers[1:] for key, value in layer["cluster"].items()}
     for section in ("factors", "priors", "sampler", "until", "cluster"):
         if not isinstance(config[section], dict):
             raise InputError(f"{section} holds named settings, as in {section}.NAME=VALUE, not {config[section]!r}.")

@@ -108,7 +108,7 @@ class _Walk:
                 self.note(code.__qualname__, self.text_of((code.__bases__, members)))
         elif self._is_followed(code.__globals__.get("__name__")):
             text += self._visit_function(code)
-        return code.__qualname__ + _digest(text.encode()) * ("<" in code.__qualname__)
+        return code.__qualname__ + _digest(text.encode()) if "<" in code.__qualname__ else code.__qualname__
 
     def _visit_function(self, function: FunctionType) -> str:
         instructions = _instructions(function.__code__)

@@ -1,5 +1,6 @@
 """Check a whole config against its study."""
 
+import math
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -42,6 +43,10 @@ class Design:
     until: Until | None
     seed: int
     out: Path
+
+    @property
+    def is_calibration(self) -> bool:
+        return bool(self.config["mode"] == "calibration")
 
     @cached_property
     def identity(self) -> dict[str, Any]:
@@ -132,7 +137,7 @@ def _as_json(value: Any) -> Any:
         return {str(key): _as_json(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [_as_json(item) for item in value]
-    if value is None or isinstance(value, int | str) or (isinstance(value, float) and value - value == 0):
+    if value is None or isinstance(value, int | str) or (isinstance(value, float) and math.isfinite(value)):
         return value
     return repr(value) if isinstance(value, float) else fingerprint(value)["its definition"]
 

@@ -4,7 +4,6 @@ import math
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
@@ -12,11 +11,12 @@ from ..design.cells import Levels
 from ..store.records import Results
 from .batches import Batch, Finished, Span
 from .fitting import failure
-from .simulation import structure_of
+from .simulation import Structure, structure_of
 
 _LOSSES_BEFORE_GIVING_UP = 7
 _MOST_ESTIMATES_IN_A_BATCH = 2**15
 _MOST_GROWTH = 8
+_WEIGHT_OF_EARLIER_TIMINGS = 0.9
 
 
 def spans_where(cell: int, levels: Levels, wanted: np.ndarray) -> list[Span]:
@@ -72,7 +72,7 @@ class Backlog:
     def __init__(self, width: Callable[[str, Levels], int], *, packed: bool = False) -> None:
         self._width = width
         self._packed = packed
-        self._queues: dict[Any, _Queue] = {}
+        self._queues: dict[tuple[str, Structure], _Queue] = {}
         # Taking turns makes workers compile different things, which they then share through the cache.
         self._turns: deque[_Queue] = deque()
         self._retries: deque[Batch] = deque()
@@ -109,8 +109,8 @@ class Backlog:
     def finish(self, batch: Batch, finished: Finished) -> None:
         queue = self._count_done(batch)
         queue.largest_done = max(queue.largest_done, batch.fits, queue.width)
-        queue.timed_fits = 0.9 * queue.timed_fits + finished.timed_fits
-        queue.timed_seconds = 0.9 * queue.timed_seconds + finished.timed_seconds
+        queue.timed_fits = _WEIGHT_OF_EARLIER_TIMINGS * queue.timed_fits + finished.timed_fits
+        queue.timed_seconds = _WEIGHT_OF_EARLIER_TIMINGS * queue.timed_seconds + finished.timed_seconds
         rows = sum(math.prod(summary.shape[:-2]) for summary in finished.results[0].summaries.values())
         queue.estimates_per_fit = max(queue.estimates_per_fit, rows)
 
@@ -126,9 +126,8 @@ class Backlog:
                 ahead += start - span.replicates.start
                 break
             ahead += len(span.replicates)
-        before, culprit, after = (
-            _part(batch, *ends) for ends in ((0, ahead), (ahead, ahead + count), (ahead + count, None))
-        )
+        before, after = _part(batch, 0, ahead), _part(batch, ahead + count, batch.fits)
+        culprit = _part(batch, ahead, ahead + count)
         self._retries.extend(part for part in (before, after) if part.spans)
         if batch.losses + 1 < _LOSSES_BEFORE_GIVING_UP:
             self._suspects.append(culprit._replace(losses=batch.losses + 1))
@@ -156,11 +155,11 @@ class Backlog:
         return queue
 
 
-def _part(batch: Batch, start: int, stop: int | None) -> Batch:
+def _part(batch: Batch, start: int, stop: int) -> Batch:
     """The batch's fits from one position to another."""
     spans, passed = [], 0
     for span in batch.spans:
-        if kept := span.replicates[max(start - passed, 0) : None if stop is None else max(stop - passed, 0)]:
+        if kept := span.replicates[max(start - passed, 0) : max(stop - passed, 0)]:
             spans.append(span._replace(replicates=kept))
         passed += len(span.replicates)
     return batch._replace(spans=tuple(spans))

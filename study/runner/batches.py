@@ -1,9 +1,12 @@
 """What the driver asks of a worker, and what it gets back."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from ..design.cells import Levels
 from ..store.records import Results
+
+_LOSSES_BEFORE_ISOLATING = 3
 
 
 class Span(NamedTuple):
@@ -12,6 +15,10 @@ class Span(NamedTuple):
     cell: int
     levels: Levels
     replicates: range
+
+
+def count_fits(spans: Iterable[Span]) -> int:
+    return sum(len(span.replicates) for span in spans)
 
 
 class Batch(NamedTuple):
@@ -24,12 +31,12 @@ class Batch(NamedTuple):
 
     @property
     def fits(self) -> int:
-        return sum(len(span.replicates) for span in self.spans)
+        return count_fits(self.spans)
 
     @property
     def is_isolated(self) -> bool:
         """Whether to fit each replicate without the rest of its group, to find the one that kills workers."""
-        return self.losses >= 3
+        return self.losses >= _LOSSES_BEFORE_ISOLATING
 
 
 class Finished(NamedTuple):

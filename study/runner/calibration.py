@@ -1,6 +1,5 @@
 """Simulation-based calibration (Talts et al. 2018): rank a draw from the prior among the posterior's draws."""
 
-from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -16,7 +15,9 @@ from ..engines.generators import generator
 from ..errors import InputError
 from ..io.arguments import parameters_of
 from ..methods import Model
-from .simulation import Simulated, Simulator, structure_of
+from .simulation import Simulated, Simulator, Structure, structure_of, traced_levels
+
+_FEWEST_DRAWS = 20
 
 
 class Calibration:
@@ -30,7 +31,7 @@ class Calibration:
             raise InputError(f"Method {name} has no posterior to calibrate. Leave it out with methods=[...].")
         self.method = method
         self.simulator = simulator
-        self._draw: dict[Any, Any] = {}
+        self._draw: dict[Structure, Any] = {}
         self.scope = ""
         """What the test covers, known after the first draw."""
 
@@ -49,7 +50,7 @@ class Calibration:
             words = jax.random.key_data(simulator_key)
             levels = {**levels, **{name: float(value) for name, value in parameters.items()}}
             if self.simulator.is_compiled(levels):
-                drawn = from_simulator(words, {name: v for name, v in levels.items() if isinstance(v, float)})
+                drawn = from_simulator(words, traced_levels(levels))
             else:
                 drawn = self.simulator.call(np.asarray(words), levels).data
         elif not drawn:
@@ -79,30 +80,26 @@ class Calibration:
         target = self.method.target
         if self.method.generate:
             return Simulated(*self.method.generate(key, arguments, **dict(target.priors))), {}
-        with handlers.seed(rng_seed=key), handlers.trace() as trace, _RedrawObservations(arguments) as redraw:
+        redraw = _RedrawObservations(arguments)
+        with handlers.seed(rng_seed=key), handlers.trace() as trace, redraw:
             target(**arguments)
         drawn = {entry: trace[site]["value"] for site, entry in redraw.entries.items()}
         truth = {name: trace[name]["value"] for name in target.reported(trace) if name not in redraw.entries}
         free = {name: site for name, site in trace.items() if site["type"] == "sample" and not site["is_observed"]}
-        return Simulated(drawn, truth), {
-            name: site["value"] for name, site in free.items() if name not in redraw.entries
-        }
+        parameters = {name: site["value"] for name, site in free.items() if name not in redraw.entries}
+        return Simulated(drawn, truth), parameters
 
-    def _from_simulator(self, structure: Any, words: jax.Array, traced: Levels) -> Data:
+    def _from_simulator(self, structure: Structure, words: jax.Array, traced: Levels) -> Data:
         return self.simulator.call(words, {**dict(structure), **traced}).data
 
 
 class _RedrawObservations(handlers.Messenger):
     """Makes the model draw each site that observes an entry of the data."""
 
-    def __init__(self, data: Mapping[str, Any]) -> None:
+    def __init__(self, data: Data) -> None:
         super().__init__()
         self.data = data
         self.entries: dict[str, str] = {}
-
-    def __enter__(self) -> "_RedrawObservations":
-        super().__enter__()
-        return self
 
     def process_message(self, site: dict[str, Any]) -> None:
         for entry, values in self.data.items():
@@ -116,7 +113,7 @@ def _rank(draws: np.ndarray, truth: np.ndarray, random: np.random.Generator) -> 
     checks = summarise(np.moveaxis(draws, (0, 1), (-2, -1)))
     pooled = draws.reshape(-1, *draws.shape[2:])
     # Ranks are uniform only among independent draws.
-    effective = np.clip(np.nan_to_num(np.min(checks.ess), nan=len(pooled)), 20, len(pooled))
+    effective = np.clip(np.nan_to_num(np.min(checks.ess), nan=len(pooled)), _FEWEST_DRAWS, len(pooled))
     thinned = pooled[:: int(np.ceil(len(pooled) / effective))]
     below, tied = (thinned < truth).sum(axis=0), (thinned == truth).sum(axis=0)
     rank = (below + random.random(below.shape) * (tied + 1)) / (len(thinned) + 1)

@@ -40,9 +40,7 @@ class Campaign:
 
     def __init__(self, design: Design, console: Console) -> None:
         self.design, self.console = design, console
-        self.fitter = Fitter(
-            design.study, design.methods, design.seed, calibrate=design.config["mode"] == "calibration"
-        )
+        self.fitter = Fitter(design.study, design.methods, design.seed, calibrate=design.is_calibration)
         self.site = _site(design)
         self.fits_done = 0
         self.identity = design.identity  # before any of the study's code runs, and perhaps fills a cache
@@ -84,11 +82,8 @@ class Campaign:
                 for method, spans in self._missing(store, asked).items():
                     backlog.add(method, spans)
                 if backlog.total and dispatcher is None:
-                    untried = (
-                        0
-                        if _has_outcome(store, store.methods, (Outcome.OK, Outcome.UNCONVERGED))
-                        else len(wanted) * len(design.methods)
-                    )
+                    has_worked = _has_outcome(store, store.methods, (Outcome.OK, Outcome.UNCONVERGED))
+                    untried = 0 if has_worked else len(wanted) * len(design.methods)
                     stack.enter_context(self.site)
                     self.console.print(f"Running {backlog.total:,} fits on {self.site.describe()}.")
                     display = stack.enter_context(ProgressDisplay(self.console))
@@ -116,10 +111,10 @@ class Campaign:
 
     def _outlines(self) -> dict[str, Outline]:
         outlines = outline_methods(self.fitter, self.design.cells)
-        for quantity in self.design.until.quantities if self.design.until else ():
-            require_known(
-                quantity, sorted({name for outline in outlines.values() for name in outline}), "until.quantity"
-            )
+        if self.design.until:
+            reported = sorted({name for outline in outlines.values() for name in outline})
+            for quantity in self.design.until.quantities:
+                require_known(quantity, reported, "until.quantity")
         return outlines
 
     def _check_agreement(self, stored: Mapping[str, Any]) -> list[str]:

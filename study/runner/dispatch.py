@@ -5,14 +5,13 @@ import time
 import uuid
 from collections import Counter
 from collections.abc import Callable
-from typing import Any
 
 import cloudpickle
 from distributed import Future, KilledWorker
 
 from ..design.loading import explain
 from ..errors import StudyError
-from ..store.records import Outcome, Results
+from ..store.records import STATUS, Outcome, Results
 from ..store.writing import StoreWriter
 from .backlog import Backlog
 from .batches import Batch, Finished
@@ -23,7 +22,9 @@ from .worker import StudyPlugin, run_batch
 _BATCHES_FOR_EACH_WORKER = 2
 _SECONDS_BETWEEN_COMMITS = 1.0
 _MOST_BYTES_UNWRITTEN = 2**26
+_MOST_ARRIVALS_AT_ONCE = 64
 _FAILURES_BEFORE_STOPPING = 30
+_PAIRS_BEFORE_STOPPING = 8
 _DEATHS_BEFORE_STOPPING = 12
 
 
@@ -37,7 +38,8 @@ class Dispatcher:
         self.site = site
         self.writer = writer
         self.interruption = interruption
-        self.plugin = StudyPlugin(f"study-{uuid.uuid4().hex}", pickled_fitter, on_gpu=site.on_gpu)
+        self._run_id = uuid.uuid4().hex
+        self.plugin = StudyPlugin(f"study-{self._run_id}", pickled_fitter, on_gpu=site.on_gpu)
         self.batches_done = 0
         self._untried = untried
         self._failures: Counter[tuple[int, str]] = Counter()
@@ -72,7 +74,7 @@ class Dispatcher:
         batches = [batch for _ in range(room) if (batch := backlog.take(seconds))]
         if not batches:
             return
-        keys = [f"batch-{self.plugin.name[6:]}{self._submitted + number:08x}" for number in range(len(batches))]
+        keys = [f"batch-{self._run_id}{self._submitted + number:08x}" for number in range(len(batches))]
         self._submitted += len(batches)
         # Pickled here, or Dask would search every level of every span for futures.
         parcels = [cloudpickle.dumps(batch) for batch in batches]
@@ -86,7 +88,7 @@ class Dispatcher:
             arrived = [self._arrivals.get(timeout=0.1)]
         except queue.Empty:
             return
-        arrived += [self._arrivals.get() for _ in range(min(self._arrivals.qsize(), 63))]
+        arrived += [self._arrivals.get() for _ in range(min(self._arrivals.qsize(), _MOST_ARRIVALS_AT_ONCE - 1))]
         self.interruption.check()
         for future, answer in zip(arrived, self.site.answers(arrived), strict=True):
             batch = self._in_flight.pop(future)
@@ -111,18 +113,16 @@ class Dispatcher:
             self.writer.record(devices=sorted([*self.writer.attrs["devices"], finished.device]))
         self._unwritten += finished.results
         self._unwritten_bytes += sum(s.nbytes for results in finished.results for s in results.summaries.values())
-        for results in finished.results if self._untried else ():
-            self._stop_if_everything_fails(results)
+        if self._untried:
+            for results in finished.results:
+                self._stop_if_everything_fails(results)
 
     def _stop_if_everything_fails(self, results: Results) -> None:
-        estimates = (summary[..., -1, :] for summary in results.summaries.values())
-        if any((status < Outcome.FAILED).any() for status in estimates):
+        if any((summary[..., STATUS, :] < Outcome.FAILED).any() for summary in results.summaries.values()):
             self._untried = 0
         self._failures[results.cell, results.method] += len(results.outcome)
-        methods = {method for _, method in self._failures}
-        tried_widely = len(self._failures) >= min(self._untried, 8) and methods >= set(
-            self.writer.attrs["config"]["methods"]
-        )
+        every_method = {method for _, method in self._failures}.issuperset(self.writer.attrs["config"]["methods"])
+        tried_widely = every_method and len(self._failures) >= min(self._untried, _PAIRS_BEFORE_STOPPING)
         if self._untried and tried_widely and self._failures.total() >= _FAILURES_BEFORE_STOPPING:
             cause = next(iter(results.errors.values()), "its estimates are undefined or not finite")
             raise StudyError(
@@ -130,7 +130,7 @@ class Dispatcher:
                 f"Method {results.method}: {cause}. `study replay` shows one in full."
             )
 
-    def _note_death(self, batch: Batch, error: Any) -> None:
+    def _note_death(self, batch: Batch, error: KilledWorker) -> None:
         if batch.losses < 2:  # suspects are expected to kill their workers
             self._deaths.add(error.last_worker.address)
         if len(self._deaths) > _DEATHS_BEFORE_STOPPING + self.site.most_workers:

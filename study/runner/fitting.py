@@ -6,7 +6,8 @@ the last bit however the work is cut into batches.
 
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cache
+from dataclasses import replace
+from functools import cache, partial
 from typing import Any
 
 import jax
@@ -18,10 +19,10 @@ from ..design.loading import explain
 from ..design.seeds import key_words
 from ..engines.lanes import lanes_for
 from ..errors import InputError
-from ..store.records import STATISTICS, Outcome, Results
-from .batches import Batch, Finished, Span
+from ..store.records import STATISTICS, STATUS, Outcome, Results
+from .batches import Batch, Finished, Span, count_fits
 from .calibration import Calibration
-from .simulation import Simulated, Simulator, as_keys, concatenate, structure_of
+from .simulation import Simulated, Simulator, Structure, as_keys, concatenate, structure_of
 
 Summaries = dict[str, np.ndarray]
 """For each quantity, (statistic, replicate) or (unit, statistic, replicate)."""
@@ -31,21 +32,15 @@ class Fitter:
     """Everything that a worker needs to know about a study. Use it inside `computing()`."""
 
     def __init__(self, study: Study, methods: Mapping[str, Method], seed: int, *, calibrate: bool = False) -> None:
-        self._recipe = (
-            Study(study.simulate, methods, score=study.score, pooled=study.pooled),
-            methods,
-            seed,
-            calibrate,
-        )
+        self.study, self.methods, self.seed = study, methods, seed
         self.simulator = Simulator(study.simulate, seed)
-        self.methods = methods
-        self.score = study.score
-        self.pools = study.pools
         self.calibrations = {name: Calibration(name, methods[name], self.simulator) for name in methods if calibrate}
-        self._compiled: set[Any] = set()
+        self._compiled: set[tuple[str, Structure]] = set()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _rebuild, self._recipe
+        """Workers get only the code that they run, and compile it for themselves."""
+        study = replace(self.study, methods=self.methods, check=None, figures=())
+        return partial(Fitter, calibrate=bool(self.calibrations)), (study, self.methods, self.seed)
 
     def width(self, method: str, levels: Levels, *, on_gpu: bool = False) -> int:
         """How many replicates must be fitted together."""
@@ -73,21 +68,20 @@ class Fitter:
             began = time.perf_counter()
             results += self._attempt(batch.method, group, width, aligned=not on_gpu, alone=batch.is_isolated)
             if kind in self._compiled:
-                timed_fits += max(width, sum(len(span.replicates) for span in group))
+                timed_fits += max(width, count_fits(group))
                 timed_seconds += time.perf_counter() - began
             self._compiled.add(kind)
         return Finished(_merge(results), jax.devices()[0].device_kind if on_gpu else "cpu", timed_fits, timed_seconds)
 
     def fit(self, method: str, group: Sequence[Span], width: int, *, aligned: bool, alone: bool) -> Summaries:
         """Summaries for the replicates of one group, which is first filled up to `width`."""
-        count = sum(len(span.replicates) for span in group)
+        count = count_fits(group)
         offset = group[0].replicates.start % width if aligned else 0
         if aligned and not alone and width > 1:
             first = group[0].replicates.start - offset
             group = [group[0]._replace(replicates=range(first, first + width))]
-        seed = self.simulator.seed
         simulated = self.simulated(method, group)
-        words = np.concatenate([key_words(seed, span.levels, span.replicates, method) for span in group])
+        words = np.concatenate([key_words(self.seed, span.levels, span.replicates, method) for span in group])
         if len(words) < width:
             copies = np.arange(width) % len(words)
             simulated, words = simulated.take(copies), words[copies]
@@ -100,7 +94,7 @@ class Fitter:
             if not np.size(estimate.estimate):
                 continue
             summary = summary_of(name, estimate, truth.get(name))[..., offset : offset + count]
-            if summary.ndim == 2 or self.pools(name):
+            if summary.ndim == 2 or self.study.pools(name):
                 summaries[name] = summary
             else:
                 summaries |= dict(zip(element_names(name, np.shape(estimate.estimate)[1:]), summary, strict=True))
@@ -116,7 +110,7 @@ class Fitter:
 
     def scored(self, estimates: Estimates, truth: Mapping[str, Any]) -> Estimates:
         on_host = {name: Estimate(*map(np.asarray, estimate)) for name, estimate in estimates.items()}
-        return self.score(on_host, truth) if self.score else on_host
+        return self.study.score(on_host, truth) if self.study.score else on_host
 
     def _attempt(self, method: str, group: list[Span], width: int, *, aligned: bool, alone: bool) -> list[Results]:
         singles = [span._replace(replicates=range(r, r + 1)) for span in group for r in span.replicates]
@@ -126,10 +120,9 @@ class Fitter:
             if len(singles) == 1 and (alone or width == 1):
                 return [failure(method, singles[0], explain(error))]
             # One bad replicate must cost only itself.
-            return [
-                r for single in singles for r in self._attempt(method, [single], width, aligned=aligned, alone=True)
-            ]
-        grades = [summary[..., -1, :].reshape(-1, len(singles)) for summary in summaries.values()]
+            attempts = (self._attempt(method, [single], width, aligned=aligned, alone=True) for single in singles)
+            return [results for attempt in attempts for results in attempt]
+        grades = [summary[..., STATUS, :].reshape(-1, len(singles)) for summary in summaries.values()]
         outcome = np.concatenate([np.full((1, len(singles)), Outcome.OK), *grades]).max(axis=0)
         results, done = [], 0
         for span in group:
@@ -137,10 +130,6 @@ class Fitter:
             part = {name: summary[..., lanes] for name, summary in summaries.items()}
             results.append(Results(span.cell, method, span.replicates.start, outcome[lanes].astype(np.int8), part, {}))
         return results
-
-
-def _rebuild(study: Study, methods: Mapping[str, Method], seed: int, calibrate: bool) -> Fitter:
-    return Fitter(study, methods, seed, calibrate=calibrate)
 
 
 def failure(method: str, span: Span, message: str) -> Results:
@@ -169,7 +158,7 @@ def _groups(spans: Sequence[Span], width: int, *, packed: bool) -> Iterator[list
 
 @cache
 def element_names(quantity: str, shape: tuple[int, ...]) -> list[str]:
-    return [quantity + f"[{','.join(map(str, index))}]" * bool(index) for index in np.ndindex(shape)]
+    return [f"{quantity}[{','.join(map(str, index))}]" if index else quantity for index in np.ndindex(shape)]
 
 
 def summary_of(name: str, estimate: Estimate, truth: Any) -> np.ndarray:
@@ -184,9 +173,10 @@ def summary_of(name: str, estimate: Estimate, truth: Any) -> np.ndarray:
         raise InputError(f"the truth of {name} has shape {truth.shape[1:]}, but its estimate {shape[1:]}")
     graded = np.where(estimate.converged, Outcome.OK, Outcome.UNCONVERGED)
     status = np.where(np.isfinite(estimate.estimate), graded, Outcome.FAILED)
+    statistics = {**estimate._asdict(), "truth": truth, "status": status}
     summary = np.empty((len(STATISTICS), *shape))
-    for row, values in zip(summary, (truth, *estimate[:-1], status), strict=True):
-        row[...] = values
+    for row, statistic in zip(summary, STATISTICS, strict=True):
+        row[...] = statistics[statistic]
     return summary if len(shape) == 1 else summary.reshape(len(STATISTICS), shape[0], -1).transpose(2, 0, 1)
 
 

@@ -11,7 +11,8 @@ from .batches import Batch, Span
 from .fitting import Fitter
 
 _CELLS_SAMPLED = 3
-_SECONDS_FOR_A_CELL = 0.3
+_LEAST_SECONDS_TIMED = 0.075
+_MOST_FITS_TIMED = 4096
 _SECONDS_FOR_A_METHOD = 15
 
 
@@ -24,7 +25,7 @@ def forecast(fitter: Fitter, missing: Mapping[str, Sequence[Span]]) -> pd.DataFr
         places = np.searchsorted(sizes.cumsum(), (np.arange(_CELLS_SAMPLED) + 0.5) / _CELLS_SAMPLED * sizes.sum())
         began = time.monotonic()
         samples: list[tuple[float, float]] = []
-        for place in dict.fromkeys(places[[1, 0, 2]].tolist() if spans else []):
+        for place in dict.fromkeys(places[[1, 0, 2]].tolist() if spans else []):  # the middle one first
             if not samples or time.monotonic() - began < _SECONDS_FOR_A_METHOD:
                 samples.append(_sample(fitter, method, spans[place]))
         seconds, size = np.mean(samples, axis=0) if samples else (0.0, 0.0)
@@ -41,6 +42,6 @@ def _sample(fitter: Fitter, method: str, span: Span) -> tuple[float, float]:
         results = fitter.run(Batch(method, (span._replace(replicates=range(count)),))).results
         # JAX may use several cores here, and a fit that waits still holds its worker.
         seconds = max(time.process_time() - busy, time.perf_counter() - began)
-        if seconds > _SECONDS_FOR_A_CELL / 4 or count >= 4096:
+        if seconds > _LEAST_SECONDS_TIMED or count >= _MOST_FITS_TIMED:
             return seconds / count, compressed_size(results) / count
         count *= 4

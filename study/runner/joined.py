@@ -26,13 +26,14 @@ class JoinedSite(Site):
         self.most_workers = 0
 
     def describe(self) -> str:
-        return f"the {'GPU' if self.on_gpu else 'CPU'} workers of {self.address}"
+        return f"the {self.processor} workers of {self.address}"
 
     def _start(self, cleanup: ExitStack) -> None:
         try:
             client = Client(self.address, security=Security(**self.tls_files), timeout=10, set_as_default=False)
         except (OSError, ValueError, TypeError, RuntimeError) as error:
-            hint = " Set cluster.ca_file, cluster.certificate and cluster.key." * self.address.startswith("tls")
+            is_encrypted = self.address.startswith("tls")
+            hint = " Set cluster.ca_file, cluster.certificate and cluster.key." if is_encrypted else ""
             raise InputError(f"Cannot join the scheduler at {self.address}: {error}.{hint}") from error
         self.client = cleanup.enter_context(client)
         gpus = list(client.run(has_gpu, on_error="return").values())

@@ -21,6 +21,7 @@ from distributed.system import memory_limit
 
 from ..errors import InputError, StudyError
 from ..io.arguments import Range, checked
+from ..io.wording import plural
 from .sites import LOOPBACK_PAGES, Site
 from .worker import worker_environment
 
@@ -66,9 +67,7 @@ class LocalSite(Site):
     def describe(self) -> str:
         unused = self.device == "auto" and not self.on_gpu and shutil.which("nvidia-smi")
         hint = " (nvidia-smi is here, but JAX finds no GPU: see the cuda extra)" if unused else ""
-        return (
-            f"{self.most_workers} local {'GPU' if self.on_gpu else 'CPU'} worker{'s' * (self.most_workers > 1)}{hint}"
-        )
+        return f"{self.most_workers} local {self.processor} {plural(self.most_workers, 'worker')}{hint}"
 
     def _start(self, cleanup: ExitStack) -> None:
         cleanup.enter_context(_spawning_workers(worker_environment(on_gpu=self.on_gpu)))

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
 import numpy as np
@@ -36,8 +36,10 @@ def outline_methods(fitter: Fitter, cells: Sequence[Levels]) -> dict[str, Outlin
     structures = _spread(every_structure)
     trials = [(levels, replicate) for replicate in range(_DATA_SETS_TRIED) for levels in _spread(cells)[::-1]]
     trials = trials[:_DATA_SETS_TRIED]
-    _first_answer(partial(_is_reproducible, fitter.simulator, *trial) for trial in trials)
-    _require_reproducible(fitter.simulator, [*_each_level_once(every_structure), *_spread(cells)])
+    code = getattr(fitter.study.simulate, "__code__", None)
+    if not code or is_users_file(code.co_filename):
+        _first_answer(partial(_output, fitter.simulator), trials)  # raises if the simulator fails in them all
+        _require_reproducible(fitter.simulator, [*_each_level_once(every_structure), *_spread(cells)])
     outlines: dict[str, Outline] = {}
     for name, method in fitter.methods.items():
         with user_code("The simulator fails"):
@@ -45,14 +47,14 @@ def outline_methods(fitter: Fitter, cells: Sequence[Levels]) -> dict[str, Outlin
         if traced and not method.one_at_a_time:
             seen = [_outline(fitter, name, levels, 0) for levels in traced]
         else:
-            seen = [_first_answer(partial(_outline, fitter, name, *trial) for trial in trials)]
+            seen = [_first_answer(partial(_outline, fitter, name), trials)]
         outlines[name] = dict(sorted(pair for one in seen for pair in _as_stored(fitter, one)))
     return outlines
 
 
 def _as_stored(fitter: Fitter, shapes: Outline) -> Iterator[tuple[str, tuple[int, ...]]]:
     for quantity, shape in shapes.items():
-        if shape and fitter.pools(quantity):
+        if shape and fitter.study.pools(quantity):
             yield quantity, (math.prod(shape),)
         else:
             yield from ((element, ()) for element in element_names(quantity, shape))
@@ -66,9 +68,10 @@ def _each_level_once(structures: Sequence[Levels]) -> list[Levels]:
 
 
 def _require_reproducible(simulator: Simulator, cells: Iterable[Levels]) -> None:
+    """Random numbers from elsewhere would be frozen into compiled code, making every replicate the same."""
     for levels in {describe(levels): levels for levels in cells}.values():
         try:
-            is_reproducible = _is_reproducible(simulator, levels, 0)
+            is_reproducible = _output(simulator, levels, 0) == _output(simulator, levels, 0)
         except InputError:  # a failure in a hard cell is a result
             continue
         if not is_reproducible:
@@ -83,11 +86,11 @@ def _spread(items: Sequence[Levels]) -> list[Levels]:
     return [items[index] for index in np.unique(np.linspace(0, len(items) - 1, _CELLS_TRIED).round().astype(int))]
 
 
-def _first_answer(attempts: Iterable[Callable[[], Answer]]) -> Answer:
+def _first_answer(attempt: Callable[[Levels, int], Answer], trials: Iterable[tuple[Levels, int]]) -> Answer:
     errors = []
-    for attempt in attempts:
+    for levels, replicate in trials:
         try:
-            return attempt()
+            return attempt(levels, replicate)
         except InputError as error:
             errors.append(error)
     raise errors[0]
@@ -105,7 +108,8 @@ def _outline(fitter: Fitter, name: str, levels: Levels, replicate: int) -> Outli
         if calibration := fitter.calibrations.get(name):
             truth = calibration.draw(jax.random.key(0), data, levels).truth
             return {quantity: np.shape(truth[quantity]) for quantity in calibration.ranked(truth)}
-        blank = {quantity: Estimate(*np.ones((7, 1, *shape))) for quantity, shape in shapes.items()}
+        fields = len(Estimate._fields)
+        blank = {quantity: Estimate(*np.ones((fields, 1, *shape))) for quantity, shape in shapes.items()}
         truths = {quantity: np.ones((1, *np.shape(value))) for quantity, value in truth.items()}
         with np.errstate(all="ignore"):
             scored = fitter.scored(blank, truths)
@@ -115,25 +119,15 @@ def _outline(fitter: Fitter, name: str, levels: Levels, replicate: int) -> Outli
         return {quantity: np.shape(estimate.estimate)[1:] for quantity, estimate in scored.items()}
 
 
-def _is_reproducible(simulator: Simulator, levels: Levels, replicate: int) -> bool:
-    """Random numbers from elsewhere would be frozen into compiled code, making every replicate the same."""
-    code = getattr(simulator.simulate, "__code__", None)
-    if code and not is_users_file(code.co_filename):
-        return True
+def _output(simulator: Simulator, levels: Levels, replicate: int) -> list[str]:
+    """As text: what a plain simulator returns, or the constants that tracing leaves in a compiled one."""
     words = key_words(simulator.seed, levels, range(replicate, replicate + 1))[0]
-
-    def output() -> list[str]:
-        values: list[Any]
+    with user_code(f"The simulator fails at {describe(levels)}"):
         if simulator.is_compiled(levels):
             traced = jax.make_jaxpr(lambda words: simulator.call(words, levels))(words)
-            values = [
-                *traced.consts,
-                *(atom.val for step in traced.eqns for atom in step.invars if hasattr(atom, "val")),
-            ]
+            literals = [atom.val for step in traced.eqns for atom in step.invars if hasattr(atom, "val")]
+            values = [*traced.consts, *literals]
         else:
             values = jax.tree.leaves(simulator.call(words, levels))
         arrays = (np.asarray(value) for value in values if "key" not in str(getattr(value, "dtype", "")))
         return [re.sub(r" at 0x\w+", "", repr(array.tolist())) for array in arrays]
-
-    with user_code(f"The simulator fails at {describe(levels)}"):
-        return output() == output()

@@ -7,6 +7,7 @@ from typing import Self
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
+from ..io.wording import plural
 from .backlog import Backlog
 
 _SECONDS_BETWEEN_LINES = 30
@@ -37,7 +38,7 @@ class ProgressDisplay:
         elif seconds is None:
             outlook = "compiling"
         else:
-            outlook = f"{workers} worker{'s' * (workers > 1)}, about {timedelta(seconds=round(seconds / workers))} left"
+            outlook = f"{workers} {plural(workers, 'worker')}, about {timedelta(seconds=round(seconds / workers))} left"
         text = f"{backlog.done:,} of {backlog.total:,} fits; {outlook}"
         self._bar.update(self._task, description=text, completed=backlog.done, total=backlog.total)
         if not self._is_live and time.monotonic() >= self._next_line:

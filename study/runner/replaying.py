@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import jax
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -66,7 +67,7 @@ class Replayer:
         design = resolve({**config, **only}, study)
         found = differences(identity, design.identity)
         self.changes = [f"{change}, so the results may differ from the stored ones" for change in found]
-        self.fitter = Fitter(design.study, design.methods, design.seed, calibrate=config["mode"] == "calibration")
+        self.fitter = Fitter(design.study, design.methods, design.seed, calibrate=design.is_calibration)
 
     def simulated(self, method: str | None = None) -> Simulated:
         """The data set and its truth, as the simulator gives them or as a method takes them."""
@@ -79,8 +80,8 @@ class Replayer:
                 return self.fitter.simulated(method, [self.span]).take(0)
             return self.fitter.simulator.replicates(levels, self.span.replicates).take(0)
 
-    def _key(self, method: str) -> Any:
-        return as_keys(key_words(self.fitter.simulator.seed, self.span.levels, self.span.replicates, method)[0])
+    def _key(self, method: str) -> jax.Array:
+        return as_keys(key_words(self.fitter.seed, self.span.levels, self.span.replicates, method)[0])
 
     def fit(self, method: str) -> tuple[pd.DataFrame, xr.DataTree | None]:
         """A method's estimates and posterior. Exceptions pass through, with their traceback."""
@@ -90,11 +91,12 @@ class Replayer:
             summaries = self.fitter.fit(method, [self.span], width, aligned=True, alone=True)
             draws = self.fitter.methods[method].draws(self._key(method), data)
         rows = [
-            (method, quantity, unit, *numbers[:-1], Outcome(int(numbers[-1])).name.lower())
+            (method, quantity, unit, *numbers)
             for quantity, summary in sorted(summaries.items())
             for unit, numbers in enumerate(summary.reshape(-1, len(STATISTICS)), start=summary.ndim - 2)
         ]
         estimates = pd.DataFrame(rows, columns=["method", "quantity", "unit", *STATISTICS])
+        estimates["status"] = [Outcome(int(code)).name.lower() for code in estimates["status"]]
         return estimates, posterior_tree(draws, observed=data) if draws else None
 
 
@@ -118,10 +120,10 @@ def _find_cell(store: Store, choice: Mapping[str, Any]) -> int:
     for factor, level in choice.items():
         name = column_name(factor)
         require_known(name, store.factors, "factor")
-        numeric = isinstance(level, int | float) and pd.api.types.is_numeric_dtype(cells[name])
-        matches = (
-            np.isclose(cells[name], level, rtol=1e-12, atol=0) if numeric else cells[name].astype(str) == str(level)
-        )
+        if isinstance(level, int | float) and pd.api.types.is_numeric_dtype(cells[name]):
+            matches = np.isclose(cells[name], level, rtol=1e-12, atol=0)
+        else:
+            matches = cells[name].astype(str) == str(level)
         if not matches.any():
             levels = ", ".join(map(str, cells[name].unique()[:30]))
             raise InputError(f"No cell has {describe(choice)}. Levels of {factor}: {levels}.")

@@ -7,6 +7,7 @@ import pandas as pd
 from rich.console import Console
 
 from ..analysis.measures import summary
+from ..analysis.measures.source import Source
 from ..design.cells import as_list
 from ..design.resolving import Design
 from ..errors import StudyError
@@ -38,16 +39,16 @@ def carry_out(design: Design, console: Console) -> None:
     goals, campaign = _goals(design), Campaign(design, console)
     campaign.run(goals)
     store = Store.open(design.out)
+    source = Source.of_store(store)
     elapsed = timedelta(seconds=round(time.monotonic() - began))
     console.print(
         f"Finished {campaign.fits_done:,} fits in {elapsed}." if campaign.fits_done else "Nothing was missing."
     )
-    totals = store.progress().groupby("method")[["done", "unconverged", "failed"]].sum()
+    totals = source.progress.groupby("method")[["done", "unconverged", "failed"]].sum()
     console.print(totals.reset_index().to_string(index=False))
     if totals["failed"].any():
         console.print(common_failures(store))
-    if design.config["mode"] == "calibration":
-        source = summary.open_source(store)
+    if design.is_calibration:
         console.print("\n".join(summary.remarks(source, summary.measured(source))))
     if goals.summary():
         console.print(goals.summary())
@@ -55,7 +56,7 @@ def carry_out(design: Design, console: Console) -> None:
     if formats := as_list(design.config["figures"]):
         from ..analysis.figures.catalogue import save_figures  # matplotlib is slow to import
 
-        save_figures(store, own=design.study.figures, formats=formats)
+        save_figures(source, own=design.study.figures, formats=formats)
         console.print(f"Figures: {store.figure_folder}")
     for method in design.methods:
         if totals.loc[method, "failed"] == totals.loc[method, "done"]:

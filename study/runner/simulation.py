@@ -44,6 +44,10 @@ def structure_of(levels: Levels) -> Structure:
     return tuple((name, level) for name, level in levels.items() if not isinstance(level, float))
 
 
+def traced_levels(levels: Levels) -> Levels:
+    return {name: level for name, level in levels.items() if isinstance(level, float)}
+
+
 def as_keys(words: Any) -> jax.Array:
     return jax.random.wrap_key_data(words, impl="threefry2x32")
 
@@ -98,7 +102,7 @@ class Simulator:
     def shapes(self, levels: Levels) -> Simulated:
         """The shapes of one data set from a compiled simulator, without running it."""
         one: Any = self._plan(levels).one
-        return Simulated(*jax.eval_shape(one, np.zeros(2, np.uint32), _traced(levels)))
+        return Simulated(*jax.eval_shape(one, np.zeros(2, np.uint32), traced_levels(levels)))
 
     def replicates(self, levels: Levels, wanted: range) -> Simulated:
         plan = self._plan(levels)
@@ -110,7 +114,7 @@ class Simulator:
             last = self._last
             if last is None or last[0] != (levels, first):
                 words = key_words(self.seed, levels, range(first, first + width))
-                data, truth = jax.tree.map(np.asarray, plan.many(words, _traced(levels)))
+                data, truth = jax.tree.map(np.asarray, plan.many(words, traced_levels(levels)))
                 self._last = last = (levels, first), Simulated(data, truth)
             parts.append(last[1].take(slice(max(wanted.start - first, 0), wanted.stop - first)))
         return concatenate(parts)
@@ -138,7 +142,7 @@ class Simulator:
             return Simulated(*({name: jax.numpy.asarray(v) for name, v in part.items()} for part in (data, truth)))
 
         try:
-            data, _ = jax.eval_shape(simulate, np.zeros(2, np.uint32), _traced(levels))
+            data, _ = jax.eval_shape(simulate, np.zeros(2, np.uint32), traced_levels(levels))
         except TypeError:
             return None  # it uses NumPy or branches on a level; a real mistake shows again in plain Python
         size = sum(math.prod(shape.shape) for shape in data.values())
@@ -147,10 +151,6 @@ class Simulator:
 
 def _as_array(values: np.ndarray) -> np.ndarray:
     return np.array(values.tolist()) if values.dtype == object else values
-
-
-def _traced(levels: Levels) -> Levels:
-    return {name: level for name, level in levels.items() if isinstance(level, float)}
 
 
 def _stack(values: list[Any]) -> np.ndarray:

@@ -48,6 +48,10 @@ class Site(ABC):
     def __exit__(self, *_: object) -> None:
         self._cleanup.close()
 
+    @property
+    def processor(self) -> str:
+        return "GPU" if self.on_gpu else "CPU"
+
     @abstractmethod
     def describe(self) -> str:
         """The workers and their device, for the user."""

@@ -13,6 +13,7 @@ from typing import Any
 
 from dask_jobqueue import SLURMCluster
 from distributed import Client, Security
+from distributed.scheduler import WorkerState
 from distributed.utils import get_ip_interface
 
 from ..errors import InputError, StudyError
@@ -33,7 +34,7 @@ class SlurmSite(Site):
 
     def __init__(self, settings: Mapping[str, Any], store: Path) -> None:
         super().__init__(settings)
-        self.settings = SlurmSettings.checked(settings)
+        self.settings = SlurmSettings(settings)
         self.on_gpu = bool(self.settings.gres)
         self.most_workers = self.settings.workers
         self.logs = beside(store.resolve(), "logs")
@@ -51,7 +52,7 @@ class SlurmSite(Site):
         self._next_poll, self._poll_seconds = 0.0, 1.0
 
     def describe(self) -> str:
-        return f"up to {self.most_workers} {'GPU' if self.on_gpu else 'CPU'} workers on Slurm (logs in {self.logs})"
+        return f"up to {self.most_workers} {self.processor} workers on Slurm (logs in {self.logs})"
 
     def _start(self, cleanup: ExitStack) -> None:
         # The store's lock is ours, so jobs and keys of this name were left by a run that was killed.
@@ -88,7 +89,7 @@ class SlurmSite(Site):
             self._next_poll = time.monotonic() + self._poll_seconds
         return len(workers)
 
-    def _rescale(self, wanted: int, workers: list[Any]) -> None:
+    def _rescale(self, wanted: int, workers: list[WorkerState]) -> None:
         jobs = dict(self.cluster.workers)
         listed = subprocess.run(
             ["squeue", "--noheader", "--format=%i", *self._own_jobs],

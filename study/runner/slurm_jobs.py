@@ -1,40 +1,32 @@
 """Slurm settings, and the worker job that they describe."""
 
+import math
 import os
 import re
 import shlex
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass
+from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any
 
-from dask.utils import parse_bytes, parse_timedelta
+from dask.utils import parse_bytes
 from dask_jobqueue.slurm import SLURMJob
+from distributed import Security
 from distributed.core import Status
 
 from ..design.cells import as_list
 from ..errors import InputError
 from ..io.arguments import Count, Range, checked
+from ..io.durations import SECONDS, seconds_in
 from .sites import DASK_SETTINGS, LOOPBACK_PAGES
 from .worker import worker_environment
 
 
-@dataclass(frozen=True)
 class SlurmSettings:
-    workers: int
-    workers_per_job: int
-    partition: str | None
-    account: str | None
-    interface: str | None
-    minutes: int
-    bytes_per_worker: int
-    gres: str | None
-    setup: list[str]
-    directives: list[str]
+    """The `cluster` section of a config, checked."""
 
-    @classmethod
-    def checked(cls, settings: Mapping[str, Any]) -> Self:
+    def __init__(self, settings: Mapping[str, Any]) -> None:
         def word(name: str) -> str | None:
             if settings[name] is not None and not re.fullmatch(r"[\w.,:@/+-]+", str(settings[name])):
                 raise InputError(f"cluster.{name} must be a single word, not {settings[name]!r}.")
@@ -44,47 +36,36 @@ class SlurmSettings:
         per_job = checked("cluster.workers_per_job", settings["workers_per_job"], Count)
         if per_job > workers:
             raise InputError(f"cluster.workers_per_job ({per_job}) is above cluster.workers ({workers}).")
+        self.workers, self.workers_per_job = workers, per_job
         gpus = word("gpus") if settings["gpus"] else "1" if settings["device"] == "gpu" else None
         if gpus and ((gpus.isdigit() and gpus != "1") or per_job > 1):
             raise InputError(
                 "A GPU job holds one worker and one GPU: set cluster.gpus=1, and cluster.workers for more."
             )
-        gres = None if not gpus or settings["device"] == "cpu" else "gpu:1" if gpus == "1" else f"gpu:{gpus}:1"
-        setup, directives = (
-            [checked(f"cluster.{n}", line, str) for line in as_list(settings[n])] for n in ("setup", "directives")
-        )
-        for directive in directives:
+        self.gres = None
+        if gpus and settings["device"] != "cpu":
+            self.gres = "gpu:1" if gpus == "1" else f"gpu:{gpus}:1"
+        self.setup = [checked("cluster.setup", line, str) for line in as_list(settings["setup"])]
+        self.directives = [checked("cluster.directives", line, str) for line in as_list(settings["directives"])]
+        for directive in self.directives:
             if not directive.startswith("-") or not directive.isprintable():
                 raise InputError(
                     f"Each of cluster.directives is one sbatch option, such as --qos=long, not {directive!r}."
                 )
-        minutes, memory = _minutes(settings["walltime"]), _bytes(settings["memory"])
-        return cls(
-            workers,
-            per_job,
-            word("partition"),
-            word("account"),
-            word("interface"),
-            minutes,
-            memory,
-            gres,
-            setup,
-            directives,
-        )
+        self.minutes, self.bytes_per_worker = _minutes(settings["walltime"]), _bytes(settings["memory"])
+        self.partition, self.account, self.interface = word("partition"), word("account"), word("interface")
 
     def job_options(self, name: str, logs: Path) -> dict[str, Any]:
         """Arguments for dask-jobqueue, which joins them into a script without quoting."""
         if re.search(r'["\\\n]', str(logs)):
             raise InputError(f"Slurm cannot write its logs to {logs}: the path holds a quote, backslash or line break.")
-        margin = int(min(max(self.minutes * 60 * 0.05, 20), 300))
+        margin = int(min(max(self.minutes * 60 * 0.05, 20), 300))  # seconds in which to leave before the time limit
+        lifetime = f"$(({self.minutes * 60 - margin} - SECONDS))s"  # $SECONDS is the time that the set-up lines used
         variables = worker_environment(on_gpu=bool(self.gres))
-        # Otherwise the nanny would overwrite it with Dask's default.
-        variables["DASK_DISTRIBUTED__NANNY__PRE_SPAWN_ENVIRON__MALLOC_TRIM_THRESHOLD_"] = variables[
-            "MALLOC_TRIM_THRESHOLD_"
-        ]
-        variables |= {
-            f"DASK_{key.upper().replace('.', '__').replace('-', '_')}": str(v) for key, v in DASK_SETTINGS.items()
-        }
+        trim = "MALLOC_TRIM_THRESHOLD_"  # the nanny would overwrite it with Dask's default
+        variables[f"DASK_DISTRIBUTED__NANNY__PRE_SPAWN_ENVIRON__{trim}"] = variables[trim]
+        for key, value in DASK_SETTINGS.items():
+            variables[f"DASK_{key.upper().replace('.', '__').replace('-', '_')}"] = str(value)
         return {
             "job_name": name,
             "queue": self.partition,
@@ -95,7 +76,7 @@ class SlurmSettings:
             "processes": self.workers_per_job,
             "job_cpu": 2 if self.gres else self.workers_per_job,
             "memory": self.bytes_per_worker * self.workers_per_job,
-            "job_mem": f"{-(-self.bytes_per_worker * self.workers_per_job // 2**20)}M",
+            "job_mem": f"{math.ceil(self.bytes_per_worker * self.workers_per_job / 2**20)}M",
             "python": f"{shlex.quote(sys.executable)} -P",
             "job_extra_directives": [
                 f'--output="{str(logs).replace("%", "%%")}/worker-%j.log"',
@@ -110,13 +91,7 @@ class SlurmSettings:
             ],
             "worker_extra_args": [
                 *("--no-dashboard", "--dashboard-address", LOOPBACK_PAGES),
-                # $SECONDS is the time that the set-up lines have used.
-                *(
-                    "--lifetime",
-                    f"$(({self.minutes * 60 - margin} - SECONDS))s",
-                    "--lifetime-stagger",
-                    f"{margin // 4}s",
-                ),
+                *("--lifetime", lifetime, "--lifetime-stagger", f"{margin // 4}s"),
             ],
         }
 
@@ -126,7 +101,7 @@ class WorkerJob(SLURMJob):
 
     rejection = ""
 
-    def __init__(self, *arguments: Any, security: Any, worker_extra_args: list[str], **options: Any) -> None:
+    def __init__(self, *arguments: Any, security: Security, worker_extra_args: list[str], **options: Any) -> None:
         files = security.get_tls_config_for_role("worker")
         tls = [f"--tls-{name.replace('_', '-')}={shlex.quote(files[name])}" for name in ("ca_file", "cert", "key")]
         super().__init__(*arguments, worker_extra_args=[*worker_extra_args, *tls], **options)
@@ -151,17 +126,18 @@ class WorkerJob(SLURMJob):
 
 def _minutes(walltime: Any) -> int:
     text = str(walltime).strip()
-    seconds: float = 0
-    if clock := re.fullmatch(r"(?:(\d+)-)?(\d+):(\d\d):(\d\d)", text):
-        seconds = sum(int(part or 0) * unit for part, unit in zip(clock.groups(), (86400, 3600, 60, 1), strict=True))
+    seconds = 0
+    if clock := re.fullmatch(r"(?:(?P<d>\d+)-)?(?P<h>\d+):(?P<min>\d\d):(?P<s>\d\d)", text):
+        seconds = sum(int(count) * SECONDS[unit] for unit, count in clock.groupdict("0").items())
     elif re.fullmatch(r"[\d.]+ ?(d|days?|h|hours?|m|minutes?)", text):
-        seconds = parse_timedelta(text)
+        with suppress(InputError):  # refused below, in words that also give Slurm's own form
+            seconds = seconds_in(text, "cluster.walltime")
     if seconds < 60:
         raise InputError(
             f"cluster.walltime must be a minute or more, written as 90m, 4h, 2d or '04:00:00' (in quotes, since YAML "
             f"reads 4:00:00 as a number), not {text}."
         )
-    return int(-(-seconds // 60))
+    return math.ceil(seconds / 60)
 
 
 def _bytes(memory: Any) -> int:

@@ -3,13 +3,16 @@
 import signal
 from functools import cached_property
 from importlib.metadata import version
-from typing import Any
+from typing import TYPE_CHECKING, cast
 
 import cloudpickle
 from distributed import WorkerPlugin, get_worker
 
 from ..errors import StudyError
-from .batches import Finished, Span
+from .batches import Finished, Span, count_fits
+
+if TYPE_CHECKING:
+    from .fitting import Fitter  # it loads JAX, which must wait for the worker's environment
 
 RESULT_LIBRARIES = ("ethostudy", "jax", "numpyro")
 
@@ -32,7 +35,7 @@ class StudyPlugin(WorkerPlugin):
         self.versions = {library: version(library) for library in RESULT_LIBRARIES}
 
     @cached_property
-    def fitter(self) -> Any:
+    def fitter(self) -> "Fitter":
         import jax
 
         for library, expected in self.versions.items():
@@ -49,19 +52,18 @@ def run_batch(parcel: bytes, *, plugin_name: str) -> Finished:
     from ..engines.computing import computing
 
     worker = get_worker()
-    plugin: Any = worker.plugins[plugin_name]
+    plugin = cast(StudyPlugin, worker.plugins[plugin_name])
     batch = cloudpickle.loads(parcel)
     task = worker.get_current_task()
 
     def announce(group: list[Span]) -> None:
         # Waits for the scheduler, so that the note survives if the next fit kills this process.
-        position = [group[0].cell, group[0].replicates.start, sum(len(span.replicates) for span in group)]
+        position = [group[0].cell, group[0].replicates.start, count_fits(group)]
         worker.client.set_metadata([plugin_name, task], position)
 
     fitter = plugin.fitter
     with computing(), jax.default_device(None if plugin.on_gpu else "cpu"):
-        finished: Finished = fitter.run(batch, on_gpu=plugin.on_gpu, announce=announce if batch.losses else None)
-    return finished
+        return fitter.run(batch, on_gpu=plugin.on_gpu, announce=announce if batch.losses else None)
 
 
 def dask_setup(_: object) -> None:

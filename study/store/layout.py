@@ -1,11 +1,11 @@
 """Names and chunk shapes of format version 1."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Any
 
 import numpy as np
 
-from .records import STATISTICS
+from .records import FIT_COUNTS, STATISTICS
 
 FORMAT = "ethostudy"
 FORMAT_VERSION = 1
@@ -23,14 +23,14 @@ _TAKEN_NAMES = {
     *STATISTICS,
     *DIMENSIONS,
     *DIMENSIONS["summary"],
-    *("method", "done", "unconverged", "failed", "missing", "fits"),
+    *("method", *FIT_COUNTS, "fits"),
     *("n", "n_unconverged", "n_failed", "mean", "bias", "precision", "rmse", "mse", "coverage", "power"),
 }
 
 
-def column_name(factor: str) -> str:
+def column_name(factor: str, taken: Container[str] = _TAKEN_NAMES) -> str:
     """What a factor is called in tables, where some names already mean something else."""
-    return f"factor_{factor}" if factor in _TAKEN_NAMES else factor
+    return f"factor_{factor}" if factor in taken else factor
 
 
 def level_order(levels: Mapping[str, Any]) -> tuple[Any, ...]:

@@ -16,9 +16,10 @@ import zarr
 
 from ..errors import InputError, StudyError
 from .layout import FORMAT, FORMAT_VERSION, column_name, level_order
-from .records import STATISTICS, STATUSES, Outcome
+from .records import FIT_COUNTS, STATISTICS, STATUS, STATUSES, Outcome
 
 _ROWS_IN_A_FRAME = 2**18
+_MOST_VALUES_KEPT = 2**22
 
 
 def read_attributes(path: Path) -> dict[str, Any]:
@@ -131,11 +132,10 @@ class Store:
                 outcomes, wanted = self.outcomes(cell, method), planned[cell, self.labels["methods"].index(method)]
                 done, missing = np.count_nonzero(outcomes), np.count_nonzero(outcomes[:wanted] == Outcome.MISSING)
                 unconverged = np.count_nonzero(outcomes == Outcome.UNCONVERGED)
+                failed = np.count_nonzero(outcomes >= Outcome.FAILED)
                 if done or missing:
-                    rows.append(
-                        (cell, method, done, unconverged, np.count_nonzero(outcomes >= Outcome.FAILED), missing)
-                    )
-        return self._by_cell(pd.DataFrame(rows, columns=["cell", "method", "done", "unconverged", "failed", "missing"]))
+                    rows.append((cell, method, done, unconverged, failed, missing))
+        return self._by_cell(pd.DataFrame(rows, columns=["cell", "method", *FIT_COUNTS]))
 
     def failures(self) -> pd.DataFrame:
         """One row for each cell, method and message: how many fits failed so, and the first replicate that did."""
@@ -159,25 +159,25 @@ class Store:
         return pd.concat([self.cells.loc[cells].reset_index(drop=True), frame], axis="columns")
 
     def _frame(self, cell: int, replicates: range) -> pd.DataFrame:
-        quantities = self.quantities
-        shape = (len(replicates), len(self.methods), len(quantities), self.labels["units"], len(STATISTICS))
-        values = np.full(shape, np.nan)
+        quantities, units = self.quantities, self.labels["units"]
+        values = np.full((len(replicates), len(self.methods), len(quantities), units, len(STATISTICS)), np.nan)
         for position, method in enumerate(self.methods):
             column = self.labels["methods"].index(method)
             outcomes = self._read("outcome", cell, column, replicates)
             if outcomes.any():
-                summaries = self._read("summary", cell, column, replicates)[self._quantity_rows, : shape[3]]
+                summaries = self._read("summary", cell, column, replicates)[self._quantity_rows, :units]
                 values[:, position] = np.moveaxis(summaries, -1, 0)
                 values[(outcomes == Outcome.MISSING) | (outcomes == Outcome.ERROR), position] = np.nan
-                status, reported = values[:, position, ..., -1], np.isin(quantities, self.labels["reported"][method])
+                status = values[:, position, ..., STATUS]
+                reported = np.isin(quantities, self.labels["reported"][method])
                 status[unanswered(status > 0, outcomes > 0, reported)] = Outcome.FAILED
         numbers = np.arange(replicates.start, replicates.stop)
-        return tidy_rows(values, numbers, self.methods, quantities, np.arange(shape[3]))
+        return tidy_rows(values, numbers, self.methods, quantities, np.arange(units))
 
     def _read(self, name: str, cell: int, column: int, replicates: range) -> np.ndarray:
         """One cell's values. Neighbours that share its chunks are kept, since they are usually wanted next."""
         array = self.array(name)
-        is_small = len(replicates) * math.prod(array.shape[2:-1]) * array.chunks[0] <= 2**22
+        is_small = len(replicates) * math.prod(array.shape[2:-1]) * array.chunks[0] <= _MOST_VALUES_KEPT
         depth = array.chunks[0] if is_small else 1
         first = cell - cell % depth
         if self._recent.get((name, column), [None])[0] != (first, replicates):
@@ -223,16 +223,16 @@ def tidy_rows(
     values: np.ndarray, replicates: np.ndarray, methods: Any, quantities: Any, units: np.ndarray
 ) -> pd.DataFrame:
     """A row for each estimate that is present in (replicate, method, quantity, unit, statistic)."""
-    replicate, method, quantity, unit = present = np.nonzero(values[..., -1] > 0)
-    *numbers, status = values[present].T
+    replicate, method, quantity, unit = present = np.nonzero(values[..., STATUS] > 0)
+    statistics = dict(zip(STATISTICS, values[present].T, strict=True))
     return pd.DataFrame(
         {
             "replicate": replicates[replicate],
             "method": pd.Categorical.from_codes(method, methods),
             "quantity": pd.Categorical.from_codes(quantity, quantities),
             "unit": units[unit],
-            **dict(zip(STATISTICS, numbers, strict=False)),
-            "status": pd.Categorical.from_codes(status.astype(np.int8) - Outcome.OK, STATUSES),
+            **statistics,
+            "status": pd.Categorical.from_codes(statistics["status"].astype(np.int8) - Outcome.OK, STATUSES),
         }
     )
 

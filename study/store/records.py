@@ -7,7 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 STATISTICS = ("truth", "estimate", "sd", "lower", "upper", "rhat", "ess", "status")
+STATUS = STATISTICS.index("status")
 STATUSES = ("ok", "unconverged", "failed")
+FIT_COUNTS = ("done", "unconverged", "failed", "missing")
 
 
 class Outcome(IntEnum):

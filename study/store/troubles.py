@@ -12,4 +12,6 @@ def common_failures(store: Store, most: int = 5) -> str:
     for kind in kinds.head(most).to_dict("records"):
         example = " ".join(f"{name}={kind[name]}" for name in (*store.varied, "replicate"))
         lines.append(f"  {kind['fits']:,} of {kind['method']}: {kind['message']}; first at {example}")
-    return "\n".join(lines + [f"  and {len(kinds) - most:,} other messages"] * (len(kinds) > most))
+    if len(kinds) > most:
+        lines.append(f"  and {len(kinds) - most:,} other messages")
+    return "\n".join(lines)

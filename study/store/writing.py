@@ -161,13 +161,12 @@ class StoreWriter:
     def _update(self, attributes: dict[str, Any]) -> None:
         group = zarr.open_group(_DurableStore(self._real), mode="r+")
         sizes = _sizes(attributes["labels"])
-        shapes = {name: tuple(sizes[dimension] for dimension in dimensions) for name, dimensions in DIMENSIONS.items()}
         # `planned` grows first and is marked last, so a growth that was cut short is always done again.
         planned = self._arrays["planned"]
         if attributes["labels"] != self.attrs["labels"] or planned.attrs.get("growing"):
             planned.update_attributes({"growing": True})
-            for name, shape in shapes.items():
-                self._arrays[name].resize(shape)
+            for name, array in self._arrays.items():
+                array.resize(tuple(sizes[dimension] for dimension in DIMENSIONS[name]))
             _write_coordinates(group, attributes["labels"])
         if attributes != self.attrs:
             group.update_attributes(attributes)
@@ -198,9 +197,8 @@ def stored_attributes(path: Path) -> dict[str, Any]:
 
 def compressed_size(results: Iterable[Results]) -> int:
     """About how many bytes these results take on disk."""
-    return len(
-        Zstd(level=1).encode(b"".join(summary.tobytes() for part in results for summary in part.summaries.values()))
-    )
+    content = b"".join(summary.tobytes() for part in results for summary in part.summaries.values())
+    return len(Zstd(level=1).encode(content))
 
 
 def _add_quantities(labels: dict[str, Any], outlines: Mapping[str, Mapping[str, tuple[int, ...]]]) -> None:

@@ -12,6 +12,7 @@ from matplotlib.text import Text
 
 import study
 from study.analysis.figures.catalogue import save_figures
+from study.analysis.measures.summary import open_source
 from study.cli import main
 from study.counts.studies.figure import estimates_by_mean
 from study.movement.studies.figure import state_rmse_boxes
@@ -50,7 +51,8 @@ def assert_legible(figure, monkeypatch):
 @pytest.mark.parametrize("design", DESIGNS)
 def test_no_text_overlaps_or_is_cut_off(make_store, monkeypatch, design):
     store = make_store(DESIGNS[design], finished=lambda cell, method: cell % 7 != 3, unconverged=1)
-    for kind in ["bias", "precision", "coverage", "lollipop", "zip", *["nested_loop"] * (design != "none")]:
+    kinds = ["bias", "precision", "coverage", "lollipop", "zip"]
+    for kind in kinds if design == "none" else [*kinds, "nested_loop"]:
         assert_legible(study.plot(store, kind), monkeypatch)
 
 
@@ -73,7 +75,7 @@ def test_a_run_leaves_grids_and_own_figures_even_if_one_breaks(make_store):
 
     store = make_store(DESIGNS["text"], quantities=["../a", "A"])
     with pytest.raises(study.StudyError, match=r"'broken'.*AttributeError.*test_figures.py, line \d+"):
-        save_figures(store, [broken, mine, lambda store: None])
+        save_figures(open_source(store), [broken, mine, lambda store: None])
     assert {path.name for path in store.figure_folder.glob("[!.]*")} == {
         *(f"{kind}-{name}.png" for kind in ("bias", "precision") for name in ("a-1", "A-2")),
         *(f"mine.{kind}" for kind in ("png", "pdf", "svg")),
@@ -85,7 +87,7 @@ def test_calibration_gets_rank_plots(make_store, monkeypatch, tmp_path):
         return 0.5, random.random(n) ** (3 if method == "biased" else 1), np.nan
 
     store = make_store({"a": [1, 2, 3]}, replicates=100, draw=draw, config={"mode": "calibration"})
-    assert [path.name for path in save_figures(store)] == ["ranks-mu.png"]
+    assert [path.name for path in save_figures(open_source(store))] == ["ranks-mu.png"]
     assert_legible(study.plot(store, "ranks"), monkeypatch)
     assert "3 of 6 tests of uniformity fail" in study.report(store, tmp_path / "r.html").read_text()
 
@@ -114,7 +116,7 @@ def test_state_rmse_boxes_span_the_tracks(make_store, monkeypatch):
 
 def test_the_report_is_self_contained_and_keeps_text_as_text(make_store, tmp_path):
     store = make_store(DESIGNS["text"], finished=lambda cell, method: cell > 0, config={"description": "<i>mine"})
-    save_figures(store, [lambda store: Figure()])
+    save_figures(open_source(store), [lambda store: Figure()])
     out, folder = tmp_path / "report.html", tmp_path / "figures"
     assert main(["report", str(store.path), "--out", str(out), "--figures", str(folder), "--formats", "svg"]) == 0
     page = out.read_text()
@@ -127,7 +129,7 @@ def test_the_report_is_self_contained_and_keeps_text_as_text(make_store, tmp_pat
 
 def test_a_store_without_any_fit_and_a_bare_table_still_report(make_store, tmp_path):
     empty = make_store({"a": [1, 2]}, finished=lambda cell, method: False)
-    assert save_figures(empty) == []
+    assert save_figures(open_source(empty)) == []
     assert study.table(empty).empty
     assert "160 of 160 fits" in study.report(empty, tmp_path / "empty.html").read_text()
     bare = make_store({"a": [1]}).estimates()[["estimate"]]
@@ -144,8 +146,8 @@ def test_figures_save_outside_our_style(make_store):
 
 def test_analysis_loads_no_more_than_it_needs():
     script = (
-        "import sys, study.analysis.summary; assert 'matplotlib' not in sys.modules;"
-        "import study.analysis.reporting, study.analysis.papers;"
+        "import sys, study.analysis.measures.summary; assert 'matplotlib' not in sys.modules;"
+        "import study.analysis.report.study_page;"
         "assert not {'jax', 'dask', 'matplotlib.pyplot'} & set(sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0

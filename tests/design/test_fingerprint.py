@@ -102,6 +102,9 @@ def test_settings_are_named():
 
 
 def test_built_in_fingerprints_are_the_same_in_a_fresh_process():
-    script = "from study.design.resolving import prepare; print([prepare(name, [], {}).identity for name in ('counts', 'movement')])"
+    script = (
+        "from study.design.resolving import prepare;"
+        "print([prepare(name, [], {}).identity for name in ('counts', 'movement')])"
+    )
     printed = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
     assert printed.strip() == str([prepare(name, [], {}).identity for name in ("counts", "movement")])

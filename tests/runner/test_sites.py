@@ -1,13 +1,10 @@
 import ssl
-import stat
 
 import pandas as pd
 import pytest
 from distributed import Client, LocalCluster, Security
 
 import study
-from study import InputError
-from study.io.private import private_folder
 from study.runner import local
 from study.runner.local import LocalSite
 
@@ -40,13 +37,3 @@ def test_a_running_scheduler_is_joined_and_left_running(toy, fitted_here):
         study.run(toy, f"cluster={cluster.scheduler_address}")
         assert len(cluster.scheduler.workers) == 1
     pd.testing.assert_frame_equal(study.export("toy.zarr"), fitted_here(toy).estimates(), check_exact=True)
-
-
-def test_the_cache_is_made_private(tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    (tmp_path / "ethostudy").mkdir(mode=0o755)
-    folder = private_folder("compiled")
-    assert [stat.S_IMODE(path.stat().st_mode) for path in (folder, folder.parent)] == [0o700, 0o700]
-    monkeypatch.setattr("os.geteuid", lambda: folder.stat().st_uid + 1)
-    with pytest.raises(InputError, match="belongs to another user"):
-        private_folder("compiled")

@@ -81,7 +81,7 @@ def test_jobs_that_cannot_work_give_the_cause(real_slurm, toy, setting, message)
 
 
 def settings(*overrides):
-    return SlurmSettings.checked(compose_config("counts", ["cluster=slurm", *overrides])["cluster"])
+    return SlurmSettings(compose_config("counts", ["cluster=slurm", *overrides])["cluster"])
 
 
 @pytest.mark.parametrize(("walltime", "minutes"), [("90m", 90), ("2d", 2880), ("04:00:00", 240), ("1-00:00:30", 1441)])

@@ -34,3 +34,8 @@ def test_the_dataset_the_table_and_the_messages_open(store):
     assert float(study.load(store)["estimate"].sum()) == pytest.approx(rows["estimate"].sum())
     assert study.table(store)["n"].sum() == rows["estimate"].count()
     assert study.Store.open(store).failures()["message"].str.contains("ArithmeticError: too large").any()
+
+
+def test_the_report_says_where_and_why_fits_failed(store, tmp_path):
+    page = study.report(store, tmp_path / "report.html").read_text(encoding="utf-8")
+    assert "Where they are, worst first" in page and "Why fits failed" in page
