@@ -11,23 +11,10 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from study.definition import LEVEL
+from study.design.cells import spread
 
 from .quantity import IDEALS, QuantityRows, measure_name
-from .style import (
-    BLUE,
-    FAINT,
-    INK,
-    MUTED,
-    SMALL,
-    VERMILION,
-    method_style,
-    panels,
-    short,
-    spread,
-    styled,
-    text_width,
-    wrapped,
-)
+from .style import BLUE, FAINT, INK, MUTED, SMALL, VERMILION, method_style, panels, short, styled, text_width, wrapped
 
 _MOST_LOLLIPOPS = 48
 _ZIP_CELLS, _ZIP_COLUMNS, _ZIP_ROWS = 3, 5, 2000

@@ -6,9 +6,11 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
+from study.design.cells import spread
+
 from ..measures.calibration import ECDF, FALSE_ALARM_RATE, POINTS, band
 from .quantity import QuantityRows
-from .style import BLUE, SMALL, VERMILION, panels, short, spread, styled, wrapped
+from .style import BLUE, SMALL, VERMILION, panels, short, styled, wrapped
 
 _MOST_PANELS, _COLUMNS = 12, 4
 _INNER, _OUTER = "#cbd2d9", "#eceff2"

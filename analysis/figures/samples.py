@@ -2,9 +2,11 @@
 
 import pandas as pd
 
+from study.design.cells import spread
+
 from ..measures.source import Source
 from .quantity import fits_note
-from .style import cell_label, spread
+from .style import cell_label
 
 _MOST_SCENARIOS, _MOST_ESTIMATES = 6, 20_000
 

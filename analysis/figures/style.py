@@ -3,7 +3,7 @@
 import os
 import textwrap
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import lru_cache
 from typing import IO, Any
@@ -147,8 +147,3 @@ def panels(
     total = figure.get_figheight()
     figure.set_layout_engine("constrained", rect=(0, bottom / total, 1, size[1] / total), w_pad=0.08, h_pad=0.05)
     return figure, figure.subplots(*shape, squeeze=False, **options)
-
-
-def spread(items: Sequence[Any], most: int) -> list[Any]:
-    """At most `most` of the items, evenly spaced from the first to the last."""
-    return [items[index] for index in np.linspace(0, len(items) - 1, min(most, len(items))).round().astype(int)]

@@ -94,10 +94,10 @@ class CellSet:
         return pd.MultiIndex.from_product([self.cells, self.methods, self.quantities], names=names).to_frame(False)
 
 
-def batches(
+def cell_sets(
     cells: Iterable[tuple[int, Frames]], methods: Sequence[str], quantities: Sequence[str], include_unconverged: bool
 ) -> Iterator[CellSet]:
-    """Gather numbered cells into batches. Other methods and quantities are skipped, as are cells without rows."""
+    """Gather numbered cells into sets. Other methods and quantities are skipped, as are cells without rows."""
 
     def parts_of(frames: Frames) -> Iterator[Columns]:
         parts = (_columns(frame, methods, quantities) for frame in frames())

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from .accumulators import Mean, Means, Median, log_ratio_variance
-from .blocks import Block, CellSet, Frames, batches
+from .blocks import Block, CellSet, Frames, cell_sets
 
 MEASURES = (
     "mean",
@@ -37,14 +37,14 @@ def performance(frames: Frames | Iterable[pd.DataFrame], *, include_unconverged:
     `frames` are the cell's tidy frames, whose `method` and `quantity` are categorical. Give a function that reads
     them afresh, such as `lambda: store.frames(cell)`, and they are never all in memory.
     """
-    for batch in _one_cell(frames, include_unconverged):
-        return measure(batch).drop(columns="cell").reset_index(drop=True)
+    for cell_set in _one_cell(frames, include_unconverged):
+        return measure(cell_set).drop(columns="cell").reset_index(drop=True)
     return pd.DataFrame(columns=COLUMNS)
 
 
 def terms(rows: pd.DataFrame, name: str) -> pd.Series:
     """By replicate, the terms that a measure such as "mse" or "power" averages, for one method and quantity."""
-    blocks = (block for batch in _one_cell([rows], include_unconverged=True) for block in batch.blocks())
+    blocks = (block for cell_set in _one_cell([rows], include_unconverged=True) for block in cell_set.blocks())
     each = [pd.Series({"mean": block.estimate, **_plain_terms(block)}[name], block.replicate) for block in blocks]
     return pd.concat(each).groupby(level=0).mean()
 
@@ -53,7 +53,7 @@ def _one_cell(frames: Frames | Iterable[pd.DataFrame], include_unconverged: bool
     read = frames if callable(frames) else list(frames).__iter__
     first = next(iter(read()), pd.DataFrame(columns=["method", "quantity"]))
     methods, quantities = (first[name].astype("category").cat.categories.tolist() for name in ("method", "quantity"))
-    return batches([(0, read)], methods, quantities, include_unconverged)
+    return cell_sets([(0, read)], methods, quantities, include_unconverged)
 
 
 def with_mcse(names: Iterable[str]) -> list[str]:
@@ -76,7 +76,7 @@ class Tally:
         self._unconverged[block.groups] += np.add.reduceat(block.unconverged, block.group_starts, dtype=int)
         self._failed[block.groups] += np.add.reduceat(block.failed, block.group_starts, dtype=int)
 
-    def table(self, batch: CellSet, columns: dict[str, np.ndarray]) -> pd.DataFrame:
+    def table(self, cell_set: CellSet, columns: dict[str, np.ndarray]) -> pd.DataFrame:
         """Labels, counts and `columns`, for the groups that had any fit."""
         counts = (
             self.estimate.count.astype(int),
@@ -85,19 +85,19 @@ class Tally:
             self._failed,
         )
         numbers = pd.DataFrame(dict(zip(COUNTS, counts, strict=True)) | columns)
-        return batch.labels().join(numbers)[self.converged.count > 0]
+        return cell_set.labels().join(numbers)[self.converged.count > 0]
 
 
 @np.errstate(all="ignore")  # what a group cannot define is NaN
-def measure(batch: CellSet) -> pd.DataFrame:
-    """Every measure for each cell, method and quantity of a batch. Reads the batch twice."""
-    tally, means, median = Tally(batch.n_groups), Means(batch.n_groups), Median(batch.n_groups)
-    for block in batch.blocks():
+def measure(cell_set: CellSet) -> pd.DataFrame:
+    """Every measure for each cell, method and quantity of a set of cells, which is read twice."""
+    tally, means, median = Tally(cell_set.n_groups), Means(cell_set.n_groups), Median(cell_set.n_groups)
+    for block in cell_set.blocks():
         tally.add(block)
         median.bracket(block, block.error)
         means.add(block, _plain_terms(block))
     bias, mean = means["bias"].value, tally.estimate.value
-    for block in batch.blocks():
+    for block in cell_set.blocks():
         median.collect(block, block.error)
         means.add(block, _centred_terms(block, bias[block.group], mean[block.group]))
 
@@ -117,7 +117,7 @@ def measure(batch: CellSet) -> pd.DataFrame:
     }
     columns = dict(zip(with_mcse(MEASURES), (array for name in MEASURES for array in measured[name]), strict=True))
     n_intervals = means["power"].count.astype(int)
-    return tally.table(batch, {"n_intervals": n_intervals, "truth": means["truth"].value, **columns})
+    return tally.table(cell_set, {"n_intervals": n_intervals, "truth": means["truth"].value, **columns})
 
 
 def _plain_terms(block: Block) -> dict[str, np.ndarray]:

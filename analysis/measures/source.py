@@ -12,7 +12,7 @@ from study.errors import InputError, require_known
 from study.io.numbers import level_text
 from study.store.records import FIT_COUNTS
 
-from .blocks import NUMBERS, CellSet, batches
+from .blocks import NUMBERS, CellSet, cell_sets
 
 if TYPE_CHECKING:
     from study.store.reading import Store  # Zarr is slow to import, and a table does not need it
@@ -49,9 +49,9 @@ class Source:
     def is_calibration(self) -> bool:
         return self.attrs.get("config", {}).get("mode") == "calibration"
 
-    def batches(self) -> Iterator[CellSet]:
+    def cell_sets(self) -> Iterator[CellSet]:
         cells = ((cell, partial(self.frames, cell)) for cell in self.cells.index)
-        return batches(cells, self.methods, self.quantities, self.include_unconverged)
+        return cell_sets(cells, self.methods, self.quantities, self.include_unconverged)
 
     def first_rows(self, cell: int, quantity: str, most: int) -> pd.DataFrame:
         """A quantity's rows from the cell's first replicates: at most `most` for each method."""

@@ -79,10 +79,10 @@ def _open_results(source: "str | os.PathLike[str] | xr.Dataset") -> Source:
 def measured(source: Source) -> pd.DataFrame:
     """The table of measures, with `cell` numbers in place of the factors."""
     if not source.is_calibration:
-        return _joined(map(performance.measure, source.batches()), performance.COLUMNS)
+        return _joined(map(performance.measure, source.cell_sets()), performance.COLUMNS)
     from . import calibration  # scipy.stats is slow to import
 
-    ranks = _joined(map(calibration.measure_ranks, source.batches()), (*calibration.COLUMNS, *calibration.ECDF))
+    ranks = _joined(map(calibration.measure_ranks, source.cell_sets()), (*calibration.COLUMNS, *calibration.ECDF))
     return calibration.with_verdicts(ranks)
 
 
@@ -92,7 +92,7 @@ def compared(source: Source, reference: str | None) -> pd.DataFrame:
         raise InputError(obstacle)
     if reference is not None:
         require_known(reference, source.methods, "method")
-    return _joined((paired.compare_methods(cells, reference) for cells in source.batches()), paired.COLUMNS)
+    return _joined((paired.compare_methods(cell_set, reference) for cell_set in source.cell_sets()), paired.COLUMNS)
 
 
 def obstacle_to_comparing(source: Source) -> str | None:

@@ -1,7 +1,7 @@
 """Expand factors, listed cells and exclusions into a design's cells."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import product
 from typing import Any
 
@@ -78,3 +78,10 @@ def describe(levels: Mapping[str, Any]) -> str:
     """Levels as they are typed on the command line."""
     texts = {name: f"{level:.14g}" if isinstance(level, float) else level for name, level in levels.items()}
     return " ".join(f"{name}={text}" for name, text in texts.items()) or "the only cell"
+
+
+def spread(items: Sequence[Any], most: int) -> list[Any]:
+    """At most `most` of the items, evenly spaced from the first to the last."""
+    count = min(most, len(items))
+    step = (len(items) - 1) / max(count - 1, 1)
+    return [items[round(index * step)] for index in range(count)]

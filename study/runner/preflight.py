@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from ..definition import Estimate
-from ..design.cells import Levels, describe
+from ..design.cells import Levels, describe, spread
 from ..design.loading import is_users_file, user_code
 from ..design.seeds import key_words
 from ..errors import InputError
@@ -33,13 +33,13 @@ def outline_methods(fitter: Fitter, cells: Sequence[Levels]) -> dict[str, Outlin
     which is a result; it is mistaken only if it fails wherever it is tried.
     """
     every_structure = list({structure_of(levels): levels for levels in cells}.values())
-    structures = _spread(every_structure)
-    trials = [(levels, replicate) for replicate in range(_DATA_SETS_TRIED) for levels in _spread(cells)[::-1]]
+    structures, some_cells = spread(every_structure, _CELLS_TRIED), spread(cells, _CELLS_TRIED)
+    trials = [(levels, replicate) for replicate in range(_DATA_SETS_TRIED) for levels in some_cells[::-1]]
     trials = trials[:_DATA_SETS_TRIED]
     code = getattr(fitter.study.simulate, "__code__", None)
     if not code or is_users_file(code.co_filename):
         _first_answer(partial(_output, fitter.simulator), trials)  # raises if the simulator fails in them all
-        _require_reproducible(fitter.simulator, [*_each_level_once(every_structure), *_spread(cells)])
+        _require_reproducible(fitter.simulator, [*_each_level_once(every_structure), *some_cells])
     outlines: dict[str, Outline] = {}
     for name, method in fitter.methods.items():
         with user_code("The simulator fails"):
@@ -79,11 +79,6 @@ def _require_reproducible(simulator: Simulator, cells: Iterable[Levels]) -> None
                 f"The simulator gives different data for the same key, at {describe(levels)}. Draw every random "
                 "number from its first argument: a JAX key, or a NumPy generator if you name it rng."
             )
-
-
-def _spread(items: Sequence[Levels]) -> list[Levels]:
-    """A few items, evenly spaced from the first to the last."""
-    return [items[index] for index in np.unique(np.linspace(0, len(items) - 1, _CELLS_TRIED).round().astype(int))]
 
 
 def _first_answer(attempt: Callable[[Levels, int], Answer], trials: Iterable[tuple[Levels, int]]) -> Answer:

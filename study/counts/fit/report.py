@@ -11,10 +11,11 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from ...analysis.figures.style import BLUE, COLOURS, INK, SKY, VERMILION, panels, short, spread, styled
+from ...analysis.figures.style import BLUE, COLOURS, INK, SKY, VERMILION, panels, short, styled
 from ...analysis.report.display import rounded
 from ...analysis.report.page import Page
 from ...definition import INTERVAL
+from ...design.cells import spread
 from ...engines.diagnostics import REAL_DATA
 from ...io.numbers import significant
 from .naive import observed_rates

@@ -18,11 +18,11 @@ from ...analysis.figures.style import (
     VERMILION,
     panels,
     short,
-    spread,
     styled,
     text_width,
 )
 from ...definition import INTERVAL
+from ...design.cells import spread
 from ..tables import TrackTables
 
 _MOST_ANIMALS, _MOST_TRACES, _MOST_RESIDUALS = 40, 9, 20_000

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pandas as pd
 
-from ...analysis.figures.style import spread
 from ...analysis.report.display import rounded
 from ...analysis.report.page import Page
 from ...definition import LEVEL
+from ...design.cells import spread
 from ...io.durations import exactly
 from ...io.wording import plural
 from ..tables import TrackTables

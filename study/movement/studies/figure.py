@@ -8,8 +8,9 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from ...analysis.figures.samples import first_estimates, samples_note, some_scenarios
-from ...analysis.figures.style import BLUE, GREEN, INK, VERMILION, panels, short, spread, styled, wrapped
+from ...analysis.figures.style import BLUE, GREEN, INK, VERMILION, panels, short, styled, wrapped
 from ...analysis.measures.summary import open_source
+from ...design.cells import spread
 
 _POOLINGS = {"joint": BLUE, "hierarchical": GREEN, "separate": VERMILION}
 _ERRORS = {"none": "No error", "gps": "GPS error", "argos": "Argos error"}
