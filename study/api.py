@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from .definition import Study
-from .io.terminal import terminal
+from .io.output import terminal
 from .store.reading import Store
 
 if TYPE_CHECKING:

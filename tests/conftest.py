@@ -45,7 +45,7 @@ def fitted_here():
     """Fits a design in this process, a cell at a time: the undisturbed result that any run must equal."""
     from study.design.resolving import prepare
     from study.engines.computing import computing
-    from study.io.terminal import terminal
+    from study.io.output import terminal
     from study.runner.batches import Batch, Span
     from study.runner.campaign import Campaign
     from study.runner.preflight import outline_methods

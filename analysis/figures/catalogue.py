@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
@@ -77,8 +77,11 @@ def save_figures(source: Source, own: Sequence[_Maker] = (), formats: Sequence[s
         for kind in ["ranks"] if source.is_calibration else [quantity.location, "precision"]:
             if figure := draw(quantity, kind, table):
                 paths += write_figure(figure, folder / figure_name(kind, quantity), formats)
-    faults = []
-    for name, maker in _named(own if len(table) and not source.is_calibration else ()):
+    faults, seen = [], []
+    for maker in own if len(table) and not source.is_calibration else ():
+        name = _slug(maker.rpartition(":")[2] if isinstance(maker, str) else getattr(maker, "__name__", ""))
+        seen.append(name)
+        name = f"{name}_{seen.count(name)}" if seen.count(name) > 1 else name
         try:
             paths += _write_own(maker, source.store, folder / name)[: len(formats)]
         except Exception as error:
@@ -127,14 +130,6 @@ def write_figure(figure: Figure, stem: Path, formats: Iterable[str]) -> list[Pat
 
 def _slug(name: str) -> str:
     return re.sub(r"\W+", "_", name).strip("_")[:60] or "figure"
-
-
-def _named(makers: Iterable[_Maker]) -> Iterator[tuple[str, _Maker]]:
-    seen: list[str] = []
-    for maker in makers:
-        name = _slug(maker.rpartition(":")[2] if isinstance(maker, str) else getattr(maker, "__name__", ""))
-        seen.append(name)
-        yield (f"{name}_{seen.count(name)}" if seen.count(name) > 1 else name), maker
 
 
 def _write_own(maker: _Maker, store: "Store", stem: Path) -> list[Path]:

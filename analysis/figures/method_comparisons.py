@@ -1,28 +1,35 @@
 """Lollipop, zip and nested-loop plots (Morris, White and Crowther 2019; Rücker and Schwarzer 2014)."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from study.definition import LEVEL
 from study.design.cells import spread
 
 from .quantity import IDEALS, QuantityRows, measure_name
-from .style import BLUE, FAINT, INK, MUTED, SMALL, VERMILION, method_style, panels, short, styled, text_width, wrapped
+from .style import (
+    BLUE,
+    COLOURS,
+    FAINT,
+    INK,
+    MUTED,
+    SMALL,
+    VERMILION,
+    panels,
+    short,
+    styled,
+    swatch,
+    text_width,
+    wrapped,
+)
 
+_MARKERS = "osD^vPX<>"
 _MOST_LOLLIPOPS = 48
 _ZIP_CELLS, _ZIP_COLUMNS, _ZIP_ROWS = 3, 5, 2000
-
-
-def _method_legend(quantity: QuantityRows, **style: Any) -> dict[str, Line2D]:
-    """A method keeps its colour in every figure."""
-    return {short(method): Line2D([], [], **_style(quantity, method) | style) for method in quantity.methods}
 
 
 def _some_cells(quantity: QuantityRows, most: int) -> tuple[list[int], str]:
@@ -32,8 +39,10 @@ def _some_cells(quantity: QuantityRows, most: int) -> tuple[list[int], str]:
     return cells, note if len(cells) < len(quantity.cells) else ""
 
 
-def _style(quantity: QuantityRows, method: str) -> dict[str, Any]:
-    return method_style(quantity.source.methods.index(method))
+def _look(quantity: QuantityRows, method: str) -> tuple[str, str]:
+    """A method's colour and marker, which it keeps in every figure."""
+    index = quantity.source.methods.index(method)
+    return COLOURS[index % len(COLOURS)], _MARKERS[index % len(_MARKERS)]
 
 
 @styled()
@@ -52,20 +61,21 @@ def lollipop(quantity: QuantityRows) -> Figure | None:
         f"{selection}{quantity.intervals_note()}{quantity.fits_note()}"
     )
     title = f"Performance for {short(quantity.name)}"
-    figure, (row,) = panels((1, len(measures)), size, title, note, _method_legend(quantity, linestyle=""))
+    legend = {short(method): swatch(*_look(quantity, method), linestyle="") for method in quantity.methods}
+    figure, (row,) = panels((1, len(measures)), size, title, note, legend)
     place = quantity.rows["cell"].map({cell: index for index, cell in enumerate(cells)}).to_numpy(float)
     for axes, measure in zip(row, measures, strict=True):
         values, margin, base = quantity.rows[measure].to_numpy(float), quantity.margin(measure), IDEALS.get(measure, 0)
         hollow = quantity.within_error(measure)
         for index, method in enumerate(quantity.methods):
-            style = _style(quantity, method)
+            colour, marker = _look(quantity, method)
             own = (quantity.rows["method"] == method).to_numpy() & ~np.isnan(place) & np.isfinite(values)
             x, y = values[own], place[own] + (index - (n_methods - 1) / 2) * 0.13 / band
-            axes.hlines(y, base, x, color=style["color"], linewidth=0.6, alpha=0.6)
+            axes.hlines(y, base, x, color=colour, linewidth=0.6, alpha=0.6)
             low, high = np.clip([x - margin[own], x + margin[own]], *((0, 1) if base else (-np.inf, np.inf)))
-            axes.hlines(y, low, high, color=style["color"], linewidth=2.2)
-            faces = np.where(hollow[own], "#ffffff", style["color"])
-            axes.scatter(x, y, 22, faces, marker=style["marker"], edgecolors=style["color"], zorder=3)
+            axes.hlines(y, low, high, color=colour, linewidth=2.2)
+            faces = np.where(hollow[own], "#ffffff", colour)
+            axes.scatter(x, y, 22, faces, marker=marker, edgecolors=colour, zorder=3)
         axes.axvline(base, color=INK, linewidth=0.7)
         axes.hlines(np.arange(1, len(cells)) - 0.5, 0, 1, FAINT, linewidth=0.6, transform=axes.get_yaxis_transform())
         axes.set(xlabel=measure_name(measure), ylim=(len(cells) - 0.5, -0.5), yticks=[])
@@ -94,9 +104,9 @@ def zip_plot(quantity: QuantityRows) -> Figure | None:
         f"The 95% intervals of up to {_ZIP_ROWS:,} estimates, ranked by how nearly they miss. With correct coverage "
         f"the misses start at the dashed line. {selection}{quantity.intervals_note()}{quantity.fits_note()}"
     )
-    legend = {"covers the truth": Line2D([], [], color=BLUE), "misses": Line2D([], [], color=VERMILION)}
+    legend = {"covers the truth": swatch(BLUE), "misses": swatch(VERMILION)}
     size = (width * n_columns + 0.5, height * n_rows + 0.3)
-    figure, grid = panels((n_rows, n_columns), size, f"Zip plot for {short(quantity.name)}", note, legend)
+    figure, grid = panels((n_rows, n_columns), size, f"Zip plot for {short(quantity.name)}", note, legend, len(pairs))
     samples = {cell: quantity.source.first_rows(cell, quantity.name, _ZIP_ROWS) for cell in cells}
     counted = ["ok", "unconverged"] if quantity.source.include_unconverged else ["ok"]
     coverage = covering.set_index(["cell", "method"])["coverage"].to_dict()
@@ -105,8 +115,6 @@ def zip_plot(quantity: QuantityRows) -> Figure | None:
         _draw_zip(axes, rows[(rows["method"] == method) & rows["status"].isin(counted)])
         share = f": {coverage[cell, method]:.1%}" if (cell, method) in coverage else ""
         axes.set_title(f"{captions[cell]}\n{short(method, 18)}{share}".strip(), size=SMALL)
-    for axes in grid.flat[len(pairs) :]:
-        axes.remove()
     for axes in grid[:, 0]:
         axes.set(yticks=[0, 50, 95], ylabel="Centile")
     for axes in grid.flat[max(0, len(pairs) - n_columns) : len(pairs)]:
@@ -150,14 +158,14 @@ def nested_loop(quantity: QuantityRows) -> Figure | None:
     heights = [2.0] * len(measures) + [0.42 * len(factors)]
     note = f"Each step is one cell. Bands are 95% Monte Carlo intervals. {quantity.fits_note()}"
     title = f"Nested-loop plot for {short(quantity.name)}"
-    legend = _method_legend(quantity, marker="")
+    legend = {short(method): swatch(_look(quantity, method)[0]) for method in quantity.methods}
     figure, grid = panels((len(heights), 1), (9.5, sum(heights) + 0.2), title, note, legend, height_ratios=heights)
     for axes, measure in zip(grid[:, 0], measures, strict=False):
         rows = quantity.rows.assign(margin=quantity.margin(measure)).set_index("cell")
         for method in quantity.methods:
             own = rows.loc[rows["method"] == method, [measure, "margin"]].reindex(cells.index)
             values, margin = np.repeat(own.to_numpy(float), 2, axis=0).T
-            x, colour = np.repeat(edges, 2)[1:-1], _style(quantity, method)["color"]
+            x, colour = np.repeat(edges, 2)[1:-1], _look(quantity, method)[0]
             axes.fill_between(x, values - margin, values + margin, color=colour, alpha=0.2, linewidth=0)
             axes.plot(x, values, color=colour, linewidth=1.2 if len(cells) < 300 else 0.6)
         axes.axhline(0, color=INK, linewidth=0.7)

@@ -1,4 +1,4 @@
-"""One quantity's rows of the table of measures, as the figures need them."""
+"""One quantity's measures, and some of its single estimates, as the figures need them."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,6 +8,8 @@ import pandas as pd
 from scipy.special import stdtrit
 
 from study.definition import CRITICAL_Z, INTERVAL, LEVEL
+from study.design.cells import spread
+from study.store.records import STATUSES
 
 from ..measures.source import Source
 from .style import cell_label
@@ -25,6 +27,7 @@ IDEALS = {
     **dict.fromkeys(("bias", "relative_bias", "median_bias", "model_se_error"), 0.0),
     **dict.fromkeys(("coverage", "bias_eliminated_coverage"), LEVEL),
 }
+_MOST_SCENARIOS, _MOST_ESTIMATES = 6, 20_000
 
 
 def measure_name(measure: str) -> str:
@@ -95,3 +98,22 @@ def fits_note(used: int, unconverged: int, failed: int, included: bool = True) -
     total = used + failed + (0 if included else unconverged)
     fate = (" (included)" if included else " (left out)") if unconverged else ""
     return f"Of {total:,} estimates, {unconverged:,} did not converge{fate} and {failed:,} failed."
+
+
+def some_scenarios(
+    source: Source, plotted: list[str], quantity: str
+) -> tuple[list[tuple[str, pd.DataFrame, pd.DataFrame]], str]:
+    """A few settings of the factors that are not `plotted`, each with its cells and first estimates; and a note."""
+    others = [name for name in source.varied if name not in plotted]
+    groups = [cells for _, cells in source.cells.groupby(others)] if others else [source.cells]
+    shown = []
+    for cells in spread(groups, _MOST_SCENARIOS):
+        most = max(_MOST_ESTIMATES * 10 // max(len(cells), 10), 100)
+        parts = [source.first_rows(cell, quantity, most).assign(cell=cell) for cell in cells.index]
+        sample = pd.concat([part for part in parts if len(part)] or parts).join(cells, on="cell")
+        shown.append((cell_label(cells[others].to_dict("records")[0]) if others else "", cells, sample))
+    if not (statuses := [sample["status"] for *_, sample in shown if len(sample)]):
+        return [], ""
+    ok, unconverged, failed = pd.concat(statuses).value_counts().reindex(STATUSES, fill_value=0)
+    selection = f"{len(shown)} of {len(groups):,} settings are shown. " if len(shown) < len(groups) else ""
+    return shown, selection + fits_note(ok + unconverged, unconverged, failed)

@@ -2,7 +2,6 @@
 
 import numpy as np
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
@@ -10,7 +9,7 @@ from study.design.cells import spread
 
 from ..measures.calibration import ECDF, FALSE_ALARM_RATE, POINTS, band
 from .quantity import QuantityRows
-from .style import BLUE, SMALL, VERMILION, panels, short, styled, wrapped
+from .style import BLUE, SMALL, VERMILION, panels, short, styled, swatch, wrapped
 
 _MOST_PANELS, _COLUMNS = 12, 4
 _INNER, _OUTER = "#cbd2d9", "#eceff2"
@@ -36,12 +35,12 @@ def rank_ecdf(quantity: QuantityRows, n_tests: int) -> Figure | None:
     selection = f"{len(shown)} of {len(tested):,} tests are shown, failures first. " if len(shown) < len(tested) else ""
     note = f"A curve that leaves the outer band fails. {selection}{quantity.fits_note()}"
     legend = {
-        "ranks": Line2D([], [], color=BLUE),
+        "ranks": swatch(BLUE),
         "95% band, this curve": Patch(color=_INNER),
         f"95% band, all {n_tests:,}": Patch(color=_OUTER),
     }
     size = (2.35 * n_columns + 0.3, height * n_rows + 0.25 + (0.6 if len(shown) == 1 else 0))
-    figure, grid = panels((n_rows, n_columns), size, f"Calibration of {short(quantity.name)}", note, legend)
+    figure, grid = panels((n_rows, n_columns), size, f"Calibration of {short(quantity.name)}", note, legend, len(shown))
     x = np.concatenate([[0], POINTS, [1]])
     for axes, row, title in zip(grid.flat, shown, titles, strict=False):
         for level, colour in ((FALSE_ALARM_RATE / n_tests, _OUTER), (FALSE_ALARM_RATE, _INNER)):
@@ -52,8 +51,6 @@ def rank_ecdf(quantity: QuantityRows, n_tests: int) -> Figure | None:
         axes.set_title(title, size=SMALL, **({"color": VERMILION} if failed else {}))
         axes.set(xlim=(0, 1), xticks=[0, 0.5, 1])
         axes.yaxis.set_major_locator(MaxNLocator(4, symmetric=True))
-    for axes in grid.flat[len(shown) :]:
-        axes.remove()
     for axes in grid[:, 0]:
         axes.set_ylabel("ECDF − uniform")
     for axes in grid.flat[max(0, len(shown) - n_columns) : len(shown)]:

@@ -13,6 +13,7 @@ import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
+from matplotlib.lines import Line2D
 from matplotlib.textpath import text_to_path
 
 from study.io.numbers import level_text
@@ -23,7 +24,6 @@ INK, MUTED, FAINT = "#1f2933", "#616e7c", "#e4e7eb"
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 BLUE, VERMILION, GREEN, PURPLE, ORANGE, SKY = "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9"
 COLOURS = (BLUE, VERMILION, GREEN, PURPLE, ORANGE, SKY, "#000000")
-MARKERS = "osD^vPX<>"
 TEXT, SMALL, TITLE = 9.0, 8.0, 11.0
 LINE = 0.17
 """The height of a line of text, in inches."""
@@ -70,8 +70,9 @@ def save(figure: Figure, target: str | os.PathLike[str] | IO[bytes], kind: str) 
     figure.savefig(target, format=kind, dpi=DPI)
 
 
-def method_style(index: int) -> dict[str, Any]:
-    return {"color": COLOURS[index % len(COLOURS)], "marker": MARKERS[index % len(MARKERS)]}
+def swatch(colour: str, marker: str = "", linestyle: str = "-") -> Line2D:
+    """An entry of a legend."""
+    return Line2D([], [], color=colour, marker=marker, linestyle=linestyle)
 
 
 def short(level: Any, most: int = 30) -> str:
@@ -140,10 +141,17 @@ def panels(
     title: str,
     note: str = "",
     legend: Mapping[str, Artist] | None = None,
+    used: int | None = None,
     **options: Any,
 ) -> tuple[Figure, np.ndarray]:
-    """A `framed` figure with (rows, columns) of axes in `size` = (width, height) inches. Options go to `subplots`."""
+    """A `framed` figure with (rows, columns) of axes in `size` = (width, height) inches.
+
+    Only the first `used` of the axes are shown. Options go to `subplots`.
+    """
     figure, bottom = framed(max(size[0], 5.5), size[1], title, note, legend)
     total = figure.get_figheight()
     figure.set_layout_engine("constrained", rect=(0, bottom / total, 1, size[1] / total), w_pad=0.08, h_pad=0.05)
-    return figure, figure.subplots(*shape, squeeze=False, **options)
+    grid = figure.subplots(*shape, squeeze=False, **options)
+    for axes in grid.flat[used or grid.size :]:
+        axes.remove()
+    return figure, grid

@@ -31,29 +31,29 @@ Measured = tuple[np.ndarray, np.ndarray]
 """A measure's value in each group, and its Monte Carlo SE."""
 
 
-def performance(frames: Frames | Iterable[pd.DataFrame], *, include_unconverged: bool = True) -> pd.DataFrame:
+def performance(frames: Frames | Iterable[pd.DataFrame]) -> pd.DataFrame:
     """Every measure for one cell: a row per method and quantity, with MEASURE and MEASURE_mcse columns.
 
     `frames` are the cell's tidy frames, whose `method` and `quantity` are categorical. Give a function that reads
     them afresh, such as `lambda: store.frames(cell)`, and they are never all in memory.
     """
-    for cell_set in _one_cell(frames, include_unconverged):
+    for cell_set in _one_cell(frames):
         return measure(cell_set).drop(columns="cell").reset_index(drop=True)
     return pd.DataFrame(columns=COLUMNS)
 
 
 def terms(rows: pd.DataFrame, name: str) -> pd.Series:
     """By replicate, the terms that a measure such as "mse" or "power" averages, for one method and quantity."""
-    blocks = (block for cell_set in _one_cell([rows], include_unconverged=True) for block in cell_set.blocks())
+    blocks = (block for cell_set in _one_cell([rows]) for block in cell_set.blocks())
     each = [pd.Series({"mean": block.estimate, **_plain_terms(block)}[name], block.replicate) for block in blocks]
     return pd.concat(each).groupby(level=0).mean()
 
 
-def _one_cell(frames: Frames | Iterable[pd.DataFrame], include_unconverged: bool) -> Iterable[CellSet]:
+def _one_cell(frames: Frames | Iterable[pd.DataFrame]) -> Iterable[CellSet]:
     read = frames if callable(frames) else list(frames).__iter__
     first = next(iter(read()), pd.DataFrame(columns=["method", "quantity"]))
     methods, quantities = (first[name].astype("category").cat.categories.tolist() for name in ("method", "quantity"))
-    return cell_sets([(0, read)], methods, quantities, include_unconverged)
+    return cell_sets([(0, read)], methods, quantities, include_unconverged=True)
 
 
 def with_mcse(names: Iterable[str]) -> list[str]:
@@ -78,12 +78,7 @@ class Tally:
 
     def table(self, cell_set: CellSet, columns: dict[str, np.ndarray]) -> pd.DataFrame:
         """Labels, counts and `columns`, for the groups that had any fit."""
-        counts = (
-            self.estimate.count.astype(int),
-            self.estimate.replicates.astype(int),
-            self._unconverged,
-            self._failed,
-        )
+        counts = np.array([self.estimate.count, self.estimate.replicates, self._unconverged, self._failed], int)
         numbers = pd.DataFrame(dict(zip(COUNTS, counts, strict=True)) | columns)
         return cell_set.labels().join(numbers)[self.converged.count > 0]
 

@@ -7,9 +7,8 @@ import numpy as np
 import pandas as pd
 
 from study.errors import InputError, require_known
-from study.io.columns import folded, matching_columns
 from study.io.numbers import numbers
-from study.io.tables import TableSource, read_table
+from study.io.tables import TableSource, folded, matching_columns, read_table
 from study.store.layout import column_name
 from study.store.records import STATUSES
 

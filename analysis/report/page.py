@@ -44,7 +44,6 @@ class Page:
         self._add("headline", entries={k: f"{v:,}" if isinstance(v, int) else v for k, v in numbers.items()})
 
     def facts(self, entries: Mapping[str, object]) -> None:
-        """Names and values."""
         self._add("facts", entries=entries)
 
     def code(self, text: str, caption: str) -> None:

@@ -27,6 +27,7 @@ from .display import abridged
 from .page import Page
 
 _MOST_LISTED, _MOST_ROWS_UNFOLDED = 24, 12
+_KINDS = ("precision", "coverage", "lollipop", "zip", "nested_loop")
 _GUIDE = (
     "Bias is the mean estimate minus the truth, and precision is 1 / the estimates' SD. Coverage is the share of 95% "
     "intervals that hold the truth. Each is known only to within its Monte Carlo error, which counts replicates. "
@@ -69,7 +70,7 @@ def report(
     comparisons = None if obstacle_to_comparing(opened) else compared(opened, None)
     for quantity in every[:MOST_QUANTITIES]:
         page.section(quantity.name)
-        for kind in _kinds(quantity):
+        for kind in ["ranks"] if opened.is_calibration else [quantity.location, *_KINDS]:
             figure = draw(quantity, kind, table)
             page.figure(figure)
             if figure and folder:
@@ -78,12 +79,6 @@ def report(
     _add_convergence(page, opened, table)
     _add_provenance(page, opened)
     return page.write(out)
-
-
-def _kinds(quantity: QuantityRows) -> list[str]:
-    if quantity.source.is_calibration:
-        return ["ranks"]
-    return [quantity.location, "precision", "coverage", "lollipop", "zip", "nested_loop"]
 
 
 def _selected(source: Source, rows: pd.DataFrame) -> pd.DataFrame:

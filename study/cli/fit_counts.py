@@ -1,14 +1,13 @@
 from argparse import ArgumentParser, Namespace
 
-from .options import priors_from
+from .options import add_fitting, add_repeatable, priors_from
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.epilog = "For a published mean and SD, see `study fit summaries`."
     parser.add_argument("file", metavar="FILE", help="a CSV or xlsx file, with one row for each observation")
     parser.add_argument("--formula", required=True, help='as in lme4: "visits ~ age + (1|nest)"')
-    parser.add_argument("--out", required=True, metavar="DIR", help="a folder for the tables, posterior and report")
-    parser.add_argument("--overwrite", action="store_true", help="replace earlier output in that folder")
+    add_fitting(parser)
     parser.add_argument("--exposure", metavar="COLUMN", help="the length of each observation, in any unit")
     parser.add_argument(
         "--family",
@@ -25,16 +24,13 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar="COLUMN",
         help="whose rows are repeated counts for one outcome (default: a grouping factor within which it is constant)",
     )
-    predictor.add_argument(
+    add_repeatable(
+        predictor,
         "--adjust-for",
-        action="append",
-        default=[],
-        metavar="COLUMN",
-        help="a term of --formula that is a circumstance of observation, and no part of the rate; repeatable",
+        "COLUMN",
+        "a term of --formula that is a circumstance of observation, and no part of the rate",
     )
-    parser.add_argument("--prior", action="append", default=[], metavar="NAME=VALUE", help="change a prior; repeatable")
     parser.add_argument("--samples", type=int, default=1000, help="draws from each of four chains (default 1000)")
-    parser.add_argument("--seed", type=int, default=0)
 
 
 def main(arguments: Namespace) -> int:

@@ -1,24 +1,19 @@
 from argparse import ArgumentParser, Namespace
 
-from .options import pairs_from, priors_from
+from .options import add_fitting, add_repeatable, pairs_from, priors_from
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("files", nargs="+", metavar="FILE", help="CSV or xlsx files of fixes, in any mix of formats")
     parser.add_argument("--step", required=True, help="the time between estimated locations, such as 6h or 30min")
-    parser.add_argument("--out", required=True, metavar="DIR", help="a folder for the tables, posterior and report")
+    add_fitting(parser)
     parser.add_argument("--pooling", default="joint", help="joint (the default), separate or hierarchical")
-    parser.add_argument("--overwrite", action="store_true", help="replace earlier output in that folder")
-    parser.add_argument(
-        "--column", action="append", default=[], metavar="ROLE=NAME", help="name a column, such as id=tag; repeatable"
-    )
+    add_repeatable(parser, "--column", "ROLE=NAME", "name a column, such as id=tag")
     parser.add_argument("--date-order", help="day-first, month-first or year-first, where the dates do not show it")
     parser.add_argument("--error", help="for fixes that state no error: gps, an Argos class, or an SD such as 30m")
     parser.add_argument("--max-gap", help="a longer gap splits a track (default: 7d, but from 5 to 28 steps)")
-    parser.add_argument("--prior", action="append", default=[], metavar="NAME=VALUE", help="change a prior; repeatable")
     parser.add_argument("--max-sweeps", type=int, help="where to give up on convergence (default: about ten minutes)")
     parser.add_argument("--no-compare", action="store_true", help="skip the report's short fit of the other pooling")
-    parser.add_argument("--seed", type=int, default=0)
 
 
 def main(arguments: Namespace) -> int:

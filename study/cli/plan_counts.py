@@ -1,6 +1,6 @@
 from argparse import ArgumentParser, Namespace
 
-from .plan_options import RANGES, add_aim, add_costs, add_running, finish, options_of
+from .options import RANGES, add_aim, add_costs, add_running, finish, options_of
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -1,21 +1,23 @@
 from argparse import ArgumentParser, Namespace
 
-from ..errors import InputError
-from .options import pairs_from
-from .plan_options import RANGES, add_aim, add_costs, add_running, finish, options_of
+from .options import (
+    RANGES,
+    add_aim,
+    add_costs,
+    add_repeatable,
+    add_running,
+    finish,
+    numbers_from,
+    options_of,
+)
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     known = parser.add_argument_group("what is known")
     known.add_argument("pilot", nargs="?", metavar="FIT", help="the folder that `study fit tracks` wrote")
     known.add_argument("--step", help="without a pilot, the model's time step, such as 6h")
-    known.add_argument(
-        "--value",
-        action="append",
-        default=[],
-        dest="values",
-        metavar="NAME=NUMBER",
-        help="state a parameter, such as gamma1=0.8, in place of the pilot's or the paper's; repeatable",
+    add_repeatable(
+        known, "--value", "NAME=NUMBER", "state a parameter, such as gamma1=0.8, in place of the pilot's or the paper's"
     )
     known.add_argument("--parameter", help="the parameter that the aim is about, such as gamma1 or alpha11")
     add_aim(
@@ -47,10 +49,6 @@ def main(arguments: Namespace) -> int:
     from ..movement.plan.request import plan_movement
 
     options = options_of(arguments)
-    for name, form in (("values", "--value NAME=NUMBER"), ("tags", "--tag TYPE=PRICE")):
-        pairs = pairs_from(options[name], form)
-        try:
-            options[name] = {key: float(text) for key, text in pairs.items()}
-        except ValueError:
-            raise InputError(f"Write {form}, not {' '.join(options[name])}.") from None
+    options["values"] = numbers_from(options.pop("value"), "--value NAME=NUMBER")
+    options["tags"] = numbers_from(options["tags"], "--tag TYPE=PRICE")
     return finish(plan_movement(**options).verdict, arguments.out)

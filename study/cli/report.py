@@ -1,18 +1,16 @@
-"""`study report`."""
-
-import argparse
+from argparse import ArgumentParser, Namespace
 
 from .table import add_source_arguments, source_options
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_arguments(parser: ArgumentParser) -> None:
     add_source_arguments(parser)
     parser.add_argument("--out", metavar="FILE.html", required=True, help="the page to write")
     parser.add_argument("--figures", metavar="FOLDER", help="also save each figure in this folder")
     parser.add_argument("--formats", nargs="+", default=["pdf"], metavar="FORMAT", help="pdf (default), svg or png")
 
 
-def main(arguments: argparse.Namespace) -> int:
+def main(arguments: Namespace) -> int:
     from ..analysis.report.study_page import report
 
     options = source_options(arguments)

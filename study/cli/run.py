@@ -20,7 +20,7 @@ def main(arguments: Namespace) -> int:
     import jax
 
     from ..design.resolving import prepare
-    from ..io.terminal import terminal
+    from ..io.output import terminal
     from ..runner.session import carry_out, rehearse
 
     jax.config.update("jax_platforms", "cpu")  # for this process alone: GPUs are for the workers

@@ -1,7 +1,7 @@
 """`study table`, and the options that it shares with `study report`."""
 
-import argparse
 import sys
+from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +21,7 @@ _COLUMNS = {
 }
 
 
-def add_source_arguments(parser: argparse.ArgumentParser) -> None:
+def add_source_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("source", metavar="STORE", help="a store, or a CSV or xlsx table with one row per estimate")
     parser.add_argument("--exclude-unconverged", action="store_true", help="leave out fits that did not converge")
     parser.add_argument(
@@ -37,7 +37,7 @@ def add_source_arguments(parser: argparse.ArgumentParser) -> None:
     columns.add_argument("--factors", nargs="*", metavar="COLUMN", help="the factors (default: all other columns)")
 
 
-def source_options(arguments: argparse.Namespace) -> dict[str, Any]:
+def source_options(arguments: Namespace) -> dict[str, Any]:
     """The keywords of `study.table`."""
     if arguments.out and Path(arguments.out).resolve() == Path(arguments.source).resolve():
         raise InputError(f"--out would overwrite the estimates in {arguments.source}. Choose another name.")
@@ -51,7 +51,7 @@ def source_options(arguments: argparse.Namespace) -> dict[str, Any]:
     return {"include_unconverged": not arguments.exclude_unconverged, "where": where, **columns}
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_arguments(parser: ArgumentParser) -> None:
     add_source_arguments(parser)
     parser.add_argument("--out", metavar="FILE", help="write .csv (every measure and digit), .md or .tex")
     parser.add_argument("--measures", nargs="+", metavar="NAME", help="the measures to show, or 'all'")
@@ -60,7 +60,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def main(arguments: argparse.Namespace) -> int:
+def main(arguments: Namespace) -> int:
     from ..analysis.measures import summary
     from ..analysis.report import display
 

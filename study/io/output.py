@@ -1,4 +1,4 @@
-"""Writers that never leave half a file."""
+"""Writers that never leave half a file, and the console that runs, fits and plans report to."""
 
 import os
 import re
@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pandas as pd
+from rich.console import Console
 
 from ..errors import InputError, StudyError
 
@@ -48,3 +49,7 @@ def write_csv(frames: pd.DataFrame | Iterable[pd.DataFrame], path: str | os.Path
 def _inert(value: object) -> object:
     is_formula = isinstance(value, str) and value.startswith(_FORMULA_START) and not re.fullmatch(r"[+-][\d.]*", value)
     return f"'{value}" if is_formula else value
+
+
+def terminal(*, quiet: bool = False, stderr: bool = False) -> Console:
+    return Console(quiet=quiet, stderr=stderr, markup=False, highlight=False, emoji=False, soft_wrap=True)

@@ -1,4 +1,4 @@
-"""The one reader of users' tables."""
+"""The one reader of users' tables, and the matching of names to their columns."""
 
 import csv
 import os
@@ -13,8 +13,7 @@ from zipfile import BadZipFile
 import numpy as np
 import pandas as pd
 
-from ..errors import InputError
-from .columns import folded
+from ..errors import InputError, require_known
 
 TableSource: TypeAlias = str | os.PathLike[str] | pd.DataFrame
 _SEPARATORS = ",;\t|"
@@ -119,3 +118,24 @@ def _tidied(table: pd.DataFrame) -> pd.DataFrame:
             [*(normalize("NFC", str(value).strip()) for value in distinct.tolist()), ""], object
         )[codes]
     return pd.DataFrame(cells, table.index, names, dtype=str).loc[(cells != "").any(axis=1), names != ""]
+
+
+def folded(name: object) -> str:
+    """A column's name without its letter case, spaces or punctuation."""
+    return re.sub(r"[\W_]+", "", str(name).casefold())
+
+
+def matching_columns(columns: Collection[str], name: str) -> list[str]:
+    """The columns called `name`, or else those that differ from it only in case, spaces and punctuation."""
+    exact = [column for column in columns if column == name]
+    return exact or [column for column in columns if folded(column) == folded(name)]
+
+
+def find_column(table: pd.DataFrame, name: str) -> str:
+    """The one column that matches `name`."""
+    found = matching_columns(table.columns, name)
+    if len(found) > 1:
+        raise InputError(f"Several columns could be {name}: {', '.join(found)}. Rename all but one.")
+    if not found:
+        require_known(name, table.columns, "column")
+    return found[0]

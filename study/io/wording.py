@@ -1,4 +1,8 @@
-"""Nouns that agree with their numbers."""
+"""Nouns, numbers and options as sentences give them."""
+
+import numpy as np
+
+from .numbers import significant
 
 
 def plural(number: float, noun: str) -> str:
@@ -9,3 +13,21 @@ def plural(number: float, noun: str) -> str:
 def counted(number: float, noun: str, plural: str = "") -> str:
     """The number and its noun. Give the `plural` where it is not made with an s."""
     return f"{number:,.6g} {noun if number == 1 else plural or noun + 's'}"
+
+
+def option(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def amount(value: float, digits: int, *, is_share: bool) -> str:
+    if np.isnan(value):
+        return "unknown size"
+    return f"{significant(100 * value, digits)}%" if is_share else significant(value, digits)
+
+
+def money(cost: float) -> str:
+    return f"{cost:,.0f}" if cost >= 1000 else np.format_float_positional(cost + 0.0, 4, fractional=False, trim="-")
+
+
+def percent(chance: float) -> str:
+    return "over 99%" if chance > 0.99 else "under 1%" if chance < 0.01 else f"{chance:.0%}"

@@ -1,13 +1,13 @@
 """Counts of events whose intervals are gamma: with a refractory period, they vary less than Poisson counts."""
 
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from numpyro.distributions import Distribution, constraints
 from scipy.special import gammainc, gammaincc
 
+from .distributions import PoissonLogNormal
 from .events import count_events
 from .quadrature import integrate_log_rate, interpolate, stage
 
@@ -46,16 +46,14 @@ class RefractoryTable(NamedTuple):
         return cls(shape, distinct[:, 0], np.log(np.maximum(renewal_probability(distinct, means, shape), 1e-300)))
 
 
-class RefractoryLogNormal(Distribution):
+class RefractoryLogNormal(PoissonLogNormal):
     """A count of gamma intervals whose log mean is normal. `log_prob` knows only the counts in the table."""
 
-    arg_constraints: ClassVar = {"loc": constraints.real, "scale": constraints.positive}
-    support = constraints.nonnegative_integer
     pytree_data_fields = ("loc", "scale", "table")
 
     def __init__(self, loc: Any, scale: Any, table: RefractoryTable) -> None:
-        self.loc, self.scale, self.table = loc, scale, table
-        super().__init__(jnp.broadcast_shapes(jnp.shape(loc), jnp.shape(scale)), validate_args=False)
+        self.table = table
+        super().__init__(loc, scale)
 
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> jax.Array:
         rates, events = jax.random.split(key)

@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ..engines.diagnostics import Thresholds
 from .data.projection import Projection
 
 
@@ -30,7 +29,6 @@ class TrackTables:
     converged: bool
     chains: int
     sweeps: int
-    thresholds: Thresholds = field(repr=False)
     projection: Projection = field(repr=False)
     notes: list[str]
     states: pd.DataFrame = field(repr=False)

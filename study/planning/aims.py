@@ -7,12 +7,12 @@ from typing import Annotated, Any, ClassVar
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from ..definition import INTERVAL, LEVEL
+from ..analysis.measures.accumulators import NORMAL_QUANTILE
+from ..definition import LEVEL
 from ..errors import InputError, require_known
 from ..io.arguments import Positive, Range, checked
-from .wording import amount, option
+from ..io.wording import amount, option
 
-_CRITICAL = ndtri(INTERVAL[1])
 _SMALL_BIAS = 0.01
 _LOW_SHARE = 0.1
 
@@ -106,10 +106,10 @@ class Power(Aim):
 
     def to_scale(self, value: Any) -> Any:
         """Minus the log of the effect in standard errors."""
-        return -np.log(ndtri(np.clip(value, 0.04, 0.9999)) + _CRITICAL)
+        return -np.log(ndtri(np.clip(value, 0.04, 0.9999)) + NORMAL_QUANTILE)
 
     def from_scale(self, scaled: Any) -> Any:
-        return ndtr(np.exp(-scaled) - _CRITICAL)
+        return ndtr(np.exp(-scaled) - NORMAL_QUANTILE)
 
     def error_on_scale(self, value: np.ndarray, mcse: np.ndarray) -> np.ndarray:
         is_at_an_end = (value > 0.995) | (value < 0.08)  # which says little of how far beyond it the design lies

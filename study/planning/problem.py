@@ -9,10 +9,10 @@ import pandas as pd
 
 from ..definition import Study
 from ..errors import InputError
+from ..io.wording import money
 from .aims import Aim
 from .pilot import Pilot
 from .search import Pace
-from .wording import money
 
 
 @dataclass

@@ -14,8 +14,8 @@ from ..analysis.report.display import rounded
 from ..analysis.report.page import Page
 from ..definition import CRITICAL_Z
 from ..io.numbers import significant
+from ..io.wording import money, percent
 from .result import PlanFindings
-from .wording import money, percent
 
 _PREDICTED = ("predicted", "predicted_lower", "predicted_upper")
 _COSTS_AROUND = 4.0

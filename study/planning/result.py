@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 
 from ..definition import INTERVAL
+from ..io.wording import amount, money, percent
 from .aims import IntervalWidth
 from .chance import LIKELY, Outlook
 from .problem import Problem
 from .search import DesignSearch, is_sound
-from .wording import amount, money, percent
 
 _NEAR_IN_COST, _NEAR_IN_MEASURE = 1.15, 0.05
 _FEWEST_ALTERNATIVES, _MOST_ALTERNATIVES = 3, 8

@@ -1,21 +1,29 @@
-"""The driver's loop: keep workers fed, and write what they return."""
+"""The driver's loop: keep workers fed, write what they return, show progress, and stop safely."""
 
 import queue
+import signal
+import threading
 import time
 import uuid
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from datetime import timedelta
+from types import FrameType
+from typing import Any, Self
 
 import cloudpickle
 from distributed import Future, KilledWorker
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn
 
 from ..design.loading import explain
 from ..errors import StudyError
+from ..io.wording import plural
 from ..store.records import STATUS, Outcome, Results
 from ..store.writing import StoreWriter
 from .backlog import Backlog
 from .batches import Batch, Finished
-from .interruption import Interruption
 from .sites import Site
 from .worker import StudyPlugin, run_batch
 
@@ -26,6 +34,33 @@ _MOST_ARRIVALS_AT_ONCE = 64
 _FAILURES_BEFORE_STOPPING = 30
 _PAIRS_BEFORE_STOPPING = 8
 _DEATHS_BEFORE_STOPPING = 12
+_SECONDS_BETWEEN_LINES = 30
+
+
+class Interruption:
+    """While entered, a first Ctrl-C or SIGTERM is only noted, and a second stops at once."""
+
+    def __init__(self) -> None:
+        self._requested = False
+        self._previous: dict[int, Any] = {}
+
+    def __enter__(self) -> Self:
+        if threading.current_thread() is threading.main_thread():
+            self._previous = {number: signal.signal(number, self._note) for number in (signal.SIGINT, signal.SIGTERM)}
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for number, handler in self._previous.items():
+            signal.signal(number, handler)
+
+    def check(self) -> None:
+        if self._requested:
+            raise KeyboardInterrupt
+
+    def _note(self, number: int, _: FrameType | None) -> None:
+        if self._requested and number == signal.SIGINT:
+            raise KeyboardInterrupt
+        self._requested = True
 
 
 class Dispatcher:
@@ -40,7 +75,6 @@ class Dispatcher:
         self.interruption = interruption
         self._run_id = uuid.uuid4().hex
         self.plugin = StudyPlugin(f"study-{self._run_id}", pickled_fitter, on_gpu=site.on_gpu)
-        self.batches_done = 0
         self._untried = untried
         self._failures: Counter[tuple[int, str]] = Counter()
         self._deaths: set[str] = set()
@@ -107,7 +141,6 @@ class Dispatcher:
             future.release()
 
     def _accept(self, finished: Finished) -> None:
-        self.batches_done += 1
         self._deaths.clear()
         if finished.device not in self.writer.attrs["devices"]:
             self.writer.record(devices=sorted([*self.writer.attrs["devices"], finished.device]))
@@ -150,3 +183,30 @@ def _batch_seconds(backlog: Backlog, workers: int) -> float:
     relaxed = max(2.0, workers / 40)
     left = backlog.seconds_left()
     return relaxed if left is None else min(relaxed, max(left / (4 * max(workers, 1)), 0.2))
+
+
+@contextmanager
+def progress_display(console: Console) -> Iterator[Callable[[Backlog, int], None]]:
+    """Shows how far a run has got: a bar on a terminal, and an occasional line in a log."""
+    is_live = console.is_terminal or console.is_jupyter
+    bar = Progress(BarColumn(), TextColumn("{task.description}"), console=console, transient=True, disable=not is_live)
+    task = bar.add_task("starting workers", total=None)
+    next_line = time.monotonic() + _SECONDS_BETWEEN_LINES / 6
+
+    def show(backlog: Backlog, workers: int) -> None:
+        nonlocal next_line
+        seconds = backlog.seconds_left()
+        if not workers:
+            outlook = "waiting for workers"
+        elif seconds is None:
+            outlook = "compiling"
+        else:
+            outlook = f"{workers} {plural(workers, 'worker')}, about {timedelta(seconds=round(seconds / workers))} left"
+        text = f"{backlog.done:,} of {backlog.total:,} fits; {outlook}"
+        bar.update(task, description=text, completed=backlog.done, total=backlog.total)
+        if not is_live and time.monotonic() >= next_line:
+            console.print(text)
+            next_line = time.monotonic() + _SECONDS_BETWEEN_LINES
+
+    with bar if is_live else nullcontext():
+        yield show

@@ -105,7 +105,6 @@ class StoreWriter:
                 outcome[:, self.attrs["labels"]["methods"].index(method)] = Outcome.MISSING
 
     def record(self, **attributes: Any) -> None:
-        """Set root attributes."""
         with self._writing():
             self._update({**self.attrs, **attributes})
 

@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 
 import study
-from study.io.posterior import posterior_tree, save_posterior
+from study.io.folders import posterior_tree, save_posterior
 from study.movement.plan.pilot import pilot_from
 from study.movement.plan.simulation import movement_study
 

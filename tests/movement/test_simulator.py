@@ -10,7 +10,7 @@ from study.design.resolving import prepare
 from study.movement.argos import ARGOS
 from study.movement.process import PARAMETERS, VARIATION_UNITS
 from study.movement.simulator import simulate
-from study.movement.studies.scoring import score
+from study.movement.studies.catalogue import score
 
 
 def simulated(**levels):

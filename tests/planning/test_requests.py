@@ -12,8 +12,7 @@ from study.counts.plan import request as counts
 from study.counts.plan.request import CountEfforts, count_choices
 from study.io.arguments import Range
 from study.movement.plan import request as movement
-from study.planning.options import Running
-from study.planning.ranges import numbers
+from study.planning.options import Running, numbers
 
 STATED = "counts --rate 6 --cv 0.4 --repeatability 0.5 --cost-hour 10"
 PILOT = "counts pilot.csv --exposure minutes --exposure-unit 1min --cost-hour 10"

@@ -7,9 +7,8 @@ import numpy as np
 import pandas as pd
 
 from ...errors import InputError
-from ...io.columns import find_column
 from ...io.numbers import MISSING, numbers
-from ...io.tables import TableSource, read_table
+from ...io.tables import TableSource, find_column, read_table
 
 MOST_ROWS = 200_000
 _MISSING_LABELS = MISSING - {"none"}  # which is as likely a treatment

@@ -6,9 +6,8 @@ import numpy as np
 import pandas as pd
 
 from ...errors import InputError, require_known
-from ...io.columns import find_column, matching_columns
 from ...io.numbers import numbers
-from ...io.tables import TableSource, read_table
+from ...io.tables import TableSource, find_column, matching_columns, read_table
 from ..scales import biological_share, squared_cv_from_moments
 
 _RANGES = {

@@ -6,12 +6,10 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from matplotlib.artist import Artist
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from ...analysis.figures.style import BLUE, COLOURS, INK, SKY, VERMILION, panels, short, styled
+from ...analysis.figures.style import BLUE, COLOURS, INK, SKY, VERMILION, panels, short, styled, swatch
 from ...analysis.report.display import rounded
 from ...analysis.report.page import Page
 from ...definition import INTERVAL
@@ -159,7 +157,7 @@ def _shares_table(shares: pd.DataFrame) -> pd.DataFrame:
 @styled()
 def _shares_figure(shares: pd.DataFrame) -> Figure:
     labels = list(shares["label"].unique())
-    legend: dict[str, Artist] = {scale: Line2D([], [], color=colour, marker="o") for scale, colour in _SCALES.items()}
+    legend = {scale: swatch(colour, "o") for scale, colour in _SCALES.items()}
     figure, [[axes]] = panels((1, 1), (7, 0.7 + 0.55 * len(labels)), "Shares of variance on each scale", legend=legend)
     for number, (scale, colour) in enumerate(_SCALES.items()):
         rows = shares[shares["scale"] == scale]
@@ -177,7 +175,7 @@ def _outcome_figure(fit: CountFindings) -> Figure | None:
         return None
     rates, count = observed_rates(fit.data, outcome), fit.data.formula.response
     lines = {"corrected": ("outcome_coefficient", BLUE), "naive": ("outcome_coefficient_naive", INK)}
-    legend: dict[str, Artist] = {label: Line2D([], [], color=colour) for label, (_, colour) in lines.items()}
+    legend = {label: swatch(colour) for label, (_, colour) in lines.items()}
     figure, [[axes]] = panels((1, 1), (6, 3.2), "The outcome against the observed rate", legend=legend)
     axes.plot(rates[:_MOST_POINTS], outcome.values[:_MOST_POINTS], ".", color=SKY, alpha=0.6)
     axes.set(xlabel=f"Observed {short(count)} per unit exposure", ylabel=short(outcome.formula.response))
@@ -198,10 +196,7 @@ def _predictive_figure(fit: CountFindings) -> Figure:
         np.histogram(np.clip(values, edges[0], edges[-1]), edges)[0] for values in (response, *replicates)
     )
     lower, upper = np.quantile(expected, INTERVAL, axis=0)
-    legend: dict[str, Artist] = {
-        "data": Line2D([], [], color=INK, marker="o", linestyle=""),
-        "95% of simulations": Patch(color=SKY),
-    }
+    legend = {"data": swatch(INK, "o", linestyle=""), "95% of simulations": Patch(color=SKY)}
     note = f"{len(replicates)} simulations, for the same groups and covariates. The end bins hold all beyond them."
     figure, [[counts, quantiles]] = panels((1, 2), (9, 3.2), "Data and simulations from the fit", note, legend)
     counts.stairs(upper, edges, baseline=lower, fill=True, color=SKY)
@@ -226,12 +221,11 @@ def _trace_figure(fit: CountFindings) -> Figure:
             series |= {f"{name} {unit}": np.atleast_3d(draws)[..., number] for number, unit in enumerate(units)}
     names = list(series)[:_MOST_TRACES]
     rows = math.ceil(len(names) / 3)
-    figure, grid = panels((rows, 3), (9, 1.5 * rows + 0.2), "The four chains", "They should overlap, with no trend.")
+    note = "They should overlap, with no trend."
+    figure, grid = panels((rows, 3), (9, 1.5 * rows + 0.2), "The four chains", note, used=len(names))
     shown = spread(range(posterior.sizes["draw"]), 400)
     for axes, name in zip(grid.flat, names, strict=False):
         for chain, colour in zip(series[name], COLOURS, strict=False):
             axes.plot(shown, chain[shown], color=colour, linewidth=0.4, alpha=0.7)
         axes.set_title(short(name, 40))
-    for axes in grid.flat[len(names) :]:
-        axes.remove()
     return figure

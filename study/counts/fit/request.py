@@ -18,7 +18,7 @@ from ...engines.diagnostics import REAL_DATA, Thresholds
 from ...engines.splitmix import fast_key
 from ...engines.unconstrained import Unconstrained
 from ...errors import InputError, StudyError, require_known
-from ...io.arguments import Range, checked, parameters_of
+from ...io.arguments import Range, Seed, checked, parameters_of
 from ...io.folders import output_folder, write_folder
 from ...io.tables import TableSource
 from ...mixed.effects import fit_roughly
@@ -90,7 +90,7 @@ def fit_counts(
         raise InputError("Intervals take no exposure and predict no outcome. Leave those out, or fit the counts.")
     chosen_priors = _priors(priors or {})
     engine = _StrictNuts(samples=checked("samples", samples, Annotated[int, Range(at_least=100, at_most=10_000)]))
-    seed = checked("seed", seed, Annotated[int, Range(at_least=0, below=2**32)])
+    seed = checked("seed", seed, Seed)
     posed = pose(data, parsed, family, exposure, outcome, individual, adjust_for)
     if out is not None:
         output_folder(out, overwrite)
@@ -98,7 +98,9 @@ def fit_counts(
     arrays, form = _arrays(posed, shape), _form(posed, chosen_priors)
     with computing():
         of_fit, of_replicates = jax.random.split(jax.random.key(seed))
-        target = _target(form, arrays)
+        target = Target(mixed_model, (("form", form),))
+        reported = tuple(name for name in Unconstrained(target, arrays).reported if name.startswith(REPORTED))
+        target = replace(target, quantities=reported, medians=reported)
         estimates, draws = engine.fit_and_draws(target, of_fit, arrays)
         if not np.isfinite(estimates[f"{REPORTED}coefficient"].estimate).all():
             raise StudyError("The fit failed: the model gives these data no probability. Look for extreme values.")
@@ -170,12 +172,6 @@ def _form(posed: CountData, priors: Priors) -> ModelForm:
     number = {group.name: number for number, group in enumerate(posed.groups)}
     individual = number[outcome.individual] if outcome.individual else None
     return ModelForm(posed.family, priors, individual, tuple(number[name] for name in outcome.rate_groups))
-
-
-def _target(form: ModelForm, arrays: Data) -> Target:
-    target = Target(mixed_model, (("form", form),))
-    reported = tuple(name for name in Unconstrained(target, arrays).reported if name.startswith(REPORTED))
-    return replace(target, quantities=reported, medians=reported)
 
 
 def _replicates(target: Target, key: jax.Array, arrays: Data, draws: Data) -> np.ndarray:

@@ -1,15 +1,23 @@
-"""The few numbers that a plan needs, from a fit of pilot counts with any formula."""
+"""The few numbers that a plan needs from pilot counts, and what they say without simulating (Pick et al.)."""
 
 import numpy as np
+import pandas as pd
 
+from ...analysis.report.display import rounded
+from ...definition import INTERVAL
 from ...errors import InputError, require_known
+from ...io.durations import in_words
+from ...io.numbers import significant
 from ...planning.pilot import Pilot
+from ...planning.problem import Aside
 from ..data.posing import CountData
 from ..fit.result import CountFindings
+from ..scales import biological_share
 
 _TOO_VAGUE = {"r2": 0.6, "repeatability": 0.6}
 _TOO_VAGUE_CV = 3.0
 _MOST = {"cv": 10.0, "r2": 1.0, "repeatability": 1.0}
+RULE_OF_THUMB = 20
 
 
 def individual_of(data: CountData, named: str | None) -> str | None:
@@ -80,3 +88,20 @@ def _level_of(basis: np.ndarray, individual: np.ndarray) -> str:
     sizes = np.bincount(individual)
     within = sum(((column - (np.bincount(individual, column) / sizes)[individual]) ** 2).sum() for column in basis.T)
     return "observation" if within > 0.5 * basis.shape[1] * (len(individual) - len(sizes)) else "individual"
+
+
+def arithmetic(pilot: Pilot, hours: np.ndarray) -> Aside:
+    """The length that gives 20 events, and the biological share of the variance at each length."""
+    possible = biological_share(np.outer(hours, pilot.possible("rate")), pilot.possible("cv"))
+    median, lower, upper = np.quantile(possible, (0.5, *INTERVAL), axis=1)
+    rate, cv = pilot.values["rate"], pilot.values["cv"]
+    columns = {"events": hours * rate, "biological_share": median}
+    if {"rate", "cv"} & set(pilot.draws):
+        columns |= {"lower": lower, "upper": upper}
+    table = pd.DataFrame({"length": map(in_words, hours), **columns})
+    sentence = (
+        f"At {significant(rate, 3)} events an hour and an expected CV of {cv:.2g}, {RULE_OF_THUMB} events take "
+        f"{in_words(RULE_OF_THUMB / rate)}, and then {biological_share(RULE_OF_THUMB, cv):.0%} of the variance in "
+        "counts is biological."
+    )
+    return Aside("Length of an observation", sentence, rounded(table, {**dict.fromkeys(columns, 2), "events": 3}))

@@ -11,23 +11,30 @@ from ...analysis.report.display import display
 from ...errors import InputError
 from ...io.arguments import Positive, Probability, Range, checked
 from ...io.durations import SECONDS, Duration, in_words, seconds_in
+from ...io.output import terminal
 from ...io.tables import TableSource
-from ...io.terminal import terminal
-from ...io.wording import counted
+from ...io.wording import counted, money, option
 from ...mixed.formula import Formula
 from ...planning.aims import Aim, Bias, IntervalWidth, Power, Rmse, aim_of
-from ...planning.options import Running, record, require_options
+from ...planning.options import (
+    EffortLevels,
+    Running,
+    crossed,
+    ladder,
+    levels_of,
+    numbers,
+    record,
+    require_costs,
+    require_options,
+)
 from ...planning.pilot import Pilot
 from ...planning.planner import Plan, make_plan
 from ...planning.problem import Choices, Problem
-from ...planning.ranges import EffortLevels, crossed, ladder, levels_of, numbers, require_costs
 from ...planning.search import Pace
-from ...planning.wording import money, option
 from ..data.posing import pose
 from ..fit.request import fit_counts
 from ..studies.simulator import ExpectedCv
-from .arithmetic import arithmetic
-from .pilot import by_moments, individual_of, pilot_from
+from .pilot import arithmetic, by_moments, individual_of, pilot_from
 from .simulation import QUANTITIES, Question, count_study
 
 _AIMS = (Rmse, Bias, IntervalWidth, Power)

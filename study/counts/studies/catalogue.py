@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from ...definition import Study
 from ...engines import Laplace, MaximumLikelihood
 from ...methods import Compiled, Model
-from . import classical, models, repeatability
+from . import models, repeatability
 from .simulator import simulate
 
 if TYPE_CHECKING:
@@ -27,12 +27,12 @@ def estimates_by_mean(store: "Store") -> "Figure | None":
 STUDY = Study(
     simulate,
     {
-        "lm": Compiled(classical.lm),
+        "lm": Compiled(models.lm),
         "glmm_ml": Model(models.glmm_as_in_lme4, MaximumLikelihood(), quantities=("r2", "expected_cv")),
         "glmm": _posterior(models.glmm),
-        "lm_predictor": Compiled(classical.lm_predictor),
+        "lm_predictor": Compiled(models.lm_predictor),
         "mem": _posterior(models.measurement_error, generate=models.generate_measurement_error),
-        "moments": Compiled(classical.moments),
+        "moments": Compiled(models.moments),
         "negative_binomial": _posterior(models.negative_binomial),
     },
     figures=(estimates_by_mean,),

@@ -4,22 +4,20 @@ import math
 
 import numpy as np
 import pandas as pd
-from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 from matplotlib.transforms import ScaledTranslation
 
-from ...analysis.figures.samples import first_estimates, samples_note, some_scenarios
-from ...analysis.figures.style import BLUE, INK, MUTED, PURPLE, VERMILION, panels, styled, wrapped
+from ...analysis.figures.quantity import some_scenarios
+from ...analysis.figures.style import BLUE, INK, MUTED, PURPLE, VERMILION, panels, styled, swatch, wrapped
 from ...analysis.measures.summary import open_source
 from ...definition import INTERVAL
 from ...store.reading import Store
 from ..scales import biological_share
 
-_COUNT_PANELS = {"Counts as the response": ("lm", "glmm_ml", "glmm"), "Counts as a predictor": ("lm_predictor", "mem")}
-_COUNT_STYLES = {
+_PANELS = {"Counts as the response": ("lm", "glmm_ml", "glmm"), "Counts as a predictor": ("lm_predictor", "mem")}
+_STYLES = {
     "lm": (INK, "o"),
     "glmm_ml": (VERMILION, "s"),
     "glmm": (BLUE, "D"),
@@ -33,28 +31,23 @@ _MOST_POINTS, _MOST_BARS = 5, 30
 def estimates_by_mean(store: Store) -> Figure | None:
     """Pick et al., Figure 6A and B: estimates of R² against the mean count, with and without allowing for error."""
     source = open_source(store)
-    methods = [method for method in _COUNT_STYLES if method in source.methods]
+    methods = [method for method in _STYLES if method in source.methods]
     source = source.select({"method": methods})
-    columns = {title: own for title, names in _COUNT_PANELS.items() if (own := [m for m in names if m in methods])}
-    scenarios, selection = some_scenarios(source, ["mean_events"])
-    samples = [first_estimates(source, cells, "r2") for _, cells in scenarios]
-    if not columns or not any(map(len, samples)):
+    columns = {title: own for title, names in _PANELS.items() if (own := [m for m in names if m in methods])}
+    scenarios, note = some_scenarios(source, ["mean_events"], "r2")
+    if not columns or not scenarios:
         return None
-    as_points = pd.concat([sample.value_counts(["cell", "method"]) for sample in samples]).max() <= _MOST_POINTS
-    legend: dict[str, Artist] = {
-        method: Line2D([], [], color=_COUNT_STYLES[method][0], marker=_COUNT_STYLES[method][1], linestyle="")
-        for method in methods
-    }
-    legend["true R²"] = Line2D([], [], color=MUTED)
-    legend["expected of lm"] = Line2D([], [], color=INK, linestyle=":")
+    as_points = pd.concat([rows.value_counts(["cell", "method"]) for *_, rows in scenarios]).max() <= _MOST_POINTS
+    legend = {method: swatch(*_STYLES[method], linestyle="") for method in methods}
+    legend["true R²"] = swatch(MUTED)
+    legend["expected of lm"] = swatch(INK, linestyle=":")
     meaning = "Each point is one data set." if as_points else "Means, and the ranges of 50% and 95% of the estimates."
     across = len(columns) if len(columns) > 1 else min(len(scenarios), 2)
     down = math.ceil(len(columns) * len(scenarios) / across)
     size = (4.5 * across + 0.3, (2.5 if down > 1 else 3.2) * down + 0.3)
-    note = f"{meaning} {selection}{samples_note(samples)}"
-    figure, grid = panels((down, across), size, "Estimates of R² against mean count", note, legend)
+    figure, grid = panels((down, across), size, "Estimates of R² against mean count", f"{meaning} {note}", legend)
     free = list(grid.flat)
-    for (name, cells), sample in zip(scenarios, samples, strict=True):
+    for name, cells, sample in scenarios:
         for title, own in columns.items():
             axes = free.pop(0)
             axes.set_title(wrapped(f"{title}, {name}" if name else title, 4.0))
@@ -86,7 +79,7 @@ def _draw_expectations(axes: Axes, cells: pd.DataFrame) -> None:
 
 def _draw_estimates(axes: Axes, rows: pd.DataFrame, method: str, nudge: float | None) -> None:
     """Every estimate, or their summaries `nudge` points to the side."""
-    colour, marker = _COUNT_STYLES[method]
+    colour, marker = _STYLES[method]
     if nudge is None or rows.empty:
         axes.scatter(rows["mean_events"], rows["estimate"], 11, colour, marker=marker, alpha=0.7, linewidth=0)
         return

@@ -1,4 +1,4 @@
-"""The count as a response and as a predictor: the simulation study's models."""
+"""The simulation study's methods: models of the count as a response and as a predictor, and closed forms."""
 
 from functools import partial
 from typing import Annotated, Any
@@ -7,15 +7,16 @@ import jax
 import jax.numpy as jnp
 import numpyro
 from numpyro import handlers
+from scipy.special import ndtri
 
-from ...definition import Data
+from ...definition import INTERVAL, Data, Estimate, Estimates
 from ...io.arguments import Positive, Range
 from ...mixed import families
 from ...mixed.distributions import POINTS
 from ...mixed.effects import sample_effects
 from ...mixed.model import Family, count_as_response, observe_count_and_outcome, sample_outcome
 from ...mixed.priors import Priors
-from ..scales import biological_share, cv_of
+from ..scales import biological_share, cv_of, squared_cv_from_moments
 
 Points = Annotated[int, Range(at_least=1, at_most=40)]
 
@@ -104,3 +105,36 @@ def generate_measurement_error(key: jax.Array, data: Data, **priors: float) -> t
     count, outcome = trace["count_and_outcome"]["fn"].sample(of_data).T
     truth = {name: trace[name]["value"] for name in ("r2", "expected_cv")}
     return {"count": count, "outcome": outcome, "standard_outcome": outcome}, truth
+
+
+def least_squares_r2(response: jax.Array, predictor: jax.Array) -> Estimate:
+    """var(fitted) / (var(fitted) + residual variance), with Fisher's interval for the correlation, squared."""
+    count = len(response)
+    response, predictor = response - response.mean(), predictor - predictor.mean()
+    correlation = jnp.minimum(
+        jnp.abs(response @ predictor) / jnp.sqrt((response @ response) * (predictor @ predictor)), 1
+    )
+    r2 = correlation**2 / (correlation**2 + (1 - correlation**2) * (count - 1) / (count - 2))
+    spread = (count - 3) ** -0.5
+    lower, upper = (
+        jnp.maximum(jnp.tanh(jnp.arctanh(correlation) + ndtri(level) * spread), 0) ** 2 for level in INTERVAL
+    )
+    return Estimate(r2, 2 * correlation * (1 - correlation**2) * spread, lower, upper)
+
+
+def lm(count: jax.Array, x: jax.Array) -> Estimates:
+    """Ignores stochastic error."""
+    return {"r2": least_squares_r2(count, x)}
+
+
+def lm_predictor(count: jax.Array, outcome: jax.Array) -> Estimates:
+    return {"r2": least_squares_r2(outcome, count)}
+
+
+def moments(count: jax.Array) -> Estimates:
+    """Undefined, and so counted as failed, where the variance is below the mean."""
+    expected_cv = jnp.sqrt(squared_cv_from_moments(count.mean(), count.var(ddof=1)))
+    return {
+        "expected_cv": Estimate(expected_cv),
+        "biological_share": Estimate(biological_share(count.mean(), expected_cv)),
+    }

@@ -1,5 +1,6 @@
 """A study of repeatability: individuals, each counted several times."""
 
+from functools import partial
 from typing import Annotated, Any
 
 import jax
@@ -44,8 +45,16 @@ def lmm(count: jax.Array) -> Estimates:
     return {"repeatability": Estimate(among / (among + within)), "cv_b": Estimate(jnp.sqrt(among) / count.mean())}
 
 
-def _one_random_intercept(count: jax.Array, family: Family, priors: Priors) -> None:
+def _one_random_intercept(
+    family: Family,
+    count: jax.Array,
+    *,
+    intercept_sd: Positive = Priors.intercept_sd,
+    sigma_sd: Positive = Priors.sigma_sd,
+    group_sd: Positive = Priors.group_sd,
+) -> None:
     """`count_as_response` with one balanced grouping factor, whose effects can then be integrated out."""
+    priors = Priors(intercept_sd, sigma_sd=sigma_sd, group_sd=group_sd)
     intercept = sample_effects(count, jnp.zeros((1, 0)), priors).intercept
     scatter = family(count, priors)
     among = families.sample_log_rate_sd("cv_b", count.mean(1), priors.group_sd)
@@ -56,21 +65,5 @@ def _one_random_intercept(count: jax.Array, family: Family, priors: Priors) -> N
     numpyro.deterministic("expected_cv", cv_of(total))
 
 
-def glmm(
-    count: jax.Array,
-    *,
-    intercept_sd: Positive = Priors.intercept_sd,
-    sigma_sd: Positive = Priors.sigma_sd,
-    group_sd: Positive = Priors.group_sd,
-) -> None:
-    _one_random_intercept(count, families.poisson_lognormal, Priors(intercept_sd, sigma_sd=sigma_sd, group_sd=group_sd))
-
-
-def negative_binomial(
-    count: jax.Array,
-    *,
-    intercept_sd: Positive = Priors.intercept_sd,
-    sigma_sd: Positive = Priors.sigma_sd,
-    group_sd: Positive = Priors.group_sd,
-) -> None:
-    _one_random_intercept(count, families.negative_binomial, Priors(intercept_sd, sigma_sd=sigma_sd, group_sd=group_sd))
+glmm = partial(_one_random_intercept, families.poisson_lognormal)
+negative_binomial = partial(_one_random_intercept, families.negative_binomial)

@@ -6,7 +6,7 @@ from difflib import get_close_matches
 import pandas as pd
 
 from ...errors import InputError, require_known
-from ...io.columns import folded, matching_columns
+from ...io.tables import folded, matching_columns
 
 # In order of preference. Letter case and punctuation do not count.
 ALIASES = {

@@ -13,14 +13,15 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from ...engines.diagnostics import REAL_DATA
 from ...errors import InputError
-from ...io.arguments import Range, checked
+from ...io.arguments import Range, Seed, checked
 from ...io.durations import Duration, seconds_in
 from ...io.folders import output_folder
+from ...io.output import terminal
 from ...io.tables import TableSource
 from ..gibbs.apart import sampling
 from ..gibbs.engine import Gibbs, Headway, HeadwayListener
 from ..model import Pooling, Switching
-from ..reader import TrackData, read_tracks
+from ..reader import read_tracks
 from ..studies.catalogue import METHODS
 from .result import TABLES, TrackFit, tabulated
 from .schedule import schedule, usual_gap
@@ -61,7 +62,7 @@ def fit_tracks(
     """
     model = Switching(checked("pooling", pooling, Pooling))
     target = METHODS[model.pooling].configure(priors=priors or {}, sampler={}).target
-    seed = checked("seed", seed, Annotated[int, Range(at_least=0, below=2**32)])
+    seed = checked("seed", seed, Seed)
     if max_sweeps is not None:
         max_sweeps = checked("max_sweeps", max_sweeps, Annotated[int, Range(at_least=100, at_most=10**8)])
     seconds = seconds_in(step, "--step")
@@ -71,11 +72,14 @@ def fit_tracks(
     if model.pooling == "hierarchical" and n_animals < 2:
         raise InputError("Hierarchical pooling needs at least two animals that can be fitted. Use --pooling joint.")
     if out is not None:
-        _prepare_folder(out, overwrite, scheduled.data)
-
+        written = {Path(out, f"{name}.csv").resolve() for name in TABLES}
+        for name in {*scheduled.data.fixes["file"], *scheduled.data.left_out["file"]}:
+            if Path(name).resolve() in written:
+                raise InputError(f"The results would replace your input, {name}. Choose another folder for --out.")
+        output_folder(out, overwrite)
     limit = max_sweeps or int(np.clip(_MOST_WORK / (n_locations + n_fixes), *_SWEEP_LIMITS))
     engine = Gibbs(warmup=min(_WARMUP, limit), samples=min(_SAMPLES, limit), max_sweeps=limit)
-    console = Console(stderr=True, quiet=quiet, markup=False, highlight=False, emoji=False, soft_wrap=True)
+    console = terminal(quiet=quiet, stderr=True)
     console.print(f"Fixes: {n_fixes:,}. Animals: {n_animals:,}. Locations to fit: {n_locations:,}.")
     with ExitStack() as stack:
         report = stack.enter_context(_progress_bar(console))
@@ -92,14 +96,6 @@ def fit_tracks(
     for note in result.notes:
         console.print(note)
     return result
-
-
-def _prepare_folder(out: str | os.PathLike[str], overwrite: bool, data: TrackData) -> None:
-    written = {Path(out, f"{name}.csv").resolve() for name in TABLES}
-    for name in {*data.fixes["file"].unique(), *data.left_out["file"].unique()}:
-        if Path(name).resolve() in written:
-            raise InputError(f"The results would replace your input, {name}. Choose another folder for --out.")
-    output_folder(out, overwrite)
 
 
 @contextmanager

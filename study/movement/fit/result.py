@@ -11,8 +11,7 @@ from scipy.special import stdtr
 
 from ...engines.diagnostics import REAL_DATA
 from ...errors import StudyError
-from ...io.folders import write_folder
-from ...io.posterior import posterior_tree
+from ...io.folders import posterior_tree, write_folder
 from ..data.projection import nearest_turn
 from ..gibbs.engine import GibbsFit, equally_many_draws, summarise_path
 from ..model import Switching
@@ -79,7 +78,6 @@ def tabulated(
         converged=bool((parameters["status"] == "ok").all()),
         chains=chains,
         sweeps=sweeps,
-        thresholds=REAL_DATA,
         projection=schedule.data.projection,
         notes=notes,
         states=states[~states["id"].isin(failed)],

@@ -40,11 +40,6 @@ def at_fixes(layout: Layout, rows: jax.Array, back: int = 0) -> jax.Array:
     return rows.reshape(-1, layout.chains).at[cells].get(mode="clip", wrap_negative_indices=False).ravel()
 
 
-def of_animal(layout: Layout, values: jax.Array) -> jax.Array:
-    """For each fix, its animal's value."""
-    return at_fixes(layout, layout.by_row(values))
-
-
 def standard_errors(layout: Layout, fixes: Fixes, path: Vector) -> Vector:
     """Each fix's error along its own axes, in units of its scale."""
     fitted = jax.tree.map(lambda rows: at_fixes(layout, rows), path)

@@ -13,7 +13,7 @@ from ...engines.splitmix import fast_key
 from ..plane import Matrix, Vector
 from ..process import LOG_SIGMA, PARAMETERS, START, VARIATION_UNITS, MovementPriors, Process, parameters_at, process_at
 from ..states import filter_states, smooth_states
-from .fixes import Evidence, draw_weights, gather_evidence, of_animal, propose_gamma, standard_errors
+from .fixes import Evidence, at_fixes, draw_weights, gather_evidence, propose_gamma, standard_errors
 from .layout import Fixes, Layout
 from .locations import PathRow, draw_shift, eliminate
 from .updates import (
@@ -180,7 +180,7 @@ class GibbsKernel(MCMCKernel):
         psi, weights = state.draw.psi, state.weights
         errors = standard_errors(layout, fixes, state.path)
         if fixes.df is not None and weights is not None:
-            scaled = errors if psi is None else errors * of_animal(layout, 1 / psi)
+            scaled = errors if psi is None else errors * at_fixes(layout, layout.by_row(1 / psi))
             weights = draw_weights(weight_key, fixes.df, scaled, weights)
         evidence = gather_evidence(layout, fixes, errors, Vector(1.0, 1.0) if weights is None else weights)
         if psi is not None:

@@ -9,16 +9,14 @@ import pandas as pd
 from ...errors import InputError, require_known
 from ...io.arguments import Positive, Range, checked, parameters_of
 from ...io.durations import SECONDS, Duration, seconds_in, worded
-from ...io.terminal import terminal
-from ...io.wording import counted
+from ...io.output import terminal
+from ...io.wording import counted, money, option
 from ...planning.aims import Aim, Bias, IntervalWidth, Rmse, aim_of
-from ...planning.options import Running, record, require_options
+from ...planning.options import EffortLevels, Running, crossed, ladder, numbers, record, require_costs, require_options
 from ...planning.pilot import Pilot
 from ...planning.planner import Plan, make_plan
 from ...planning.problem import Choices, Problem
-from ...planning.ranges import EffortLevels, crossed, ladder, numbers, require_costs
 from ...planning.search import Pace
-from ...planning.wording import money, option
 from ..argos import USUAL_SHARES
 from ..process import PARAMETERS
 from ..simulator import simulate

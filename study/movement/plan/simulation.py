@@ -9,10 +9,11 @@ import numpy as np
 from ...definition import Data, Estimate, Estimates, Study
 from ...engines.splitmix import fast_key
 from ...planning.pilot import drawn
+from ..process import PARAMETERS
 from ..simulator import argos_errors, observe, times_of_fixes
 from ..simulator import simulate as built_in
-from ..studies import scoring
 from ..studies.catalogue import METHODS
+from ..studies.catalogue import score as score_tracks
 
 
 def movement_study(draws: Mapping[str, np.ndarray], shares: Sequence[float], pooling: str) -> Study:
@@ -38,9 +39,8 @@ def movement_study(draws: Mapping[str, np.ndarray], shares: Sequence[float], poo
         gps_sd: float,
     ) -> tuple[Data, Data]:
         of_draw, of_tracks, of_times, of_classes, of_errors = jax.random.split(fast_key(jax.random.key_data(key)), 5)
-        turning = {"gamma1": gamma1, "gamma2": gamma2, "theta1": theta1, "theta2": theta2}
-        others = {"alpha11": alpha11, "alpha21": alpha21, "rho": rho, "sigma_x": sigma_x, "sigma_y": sigma_y}
-        values = drawn(of_draw, draws, **turning, **others, variation=variation, psi=psi, gps_sd=gps_sd)
+        stated = zip(PARAMETERS, (gamma1, gamma2, theta1, theta2, alpha11, alpha21, rho, sigma_x, sigma_y), strict=True)
+        values = drawn(of_draw, draws, **dict(stated), variation=variation, psi=psi, gps_sd=gps_sd)
         draw, psi, gps_sd = values.pop("draw"), values.pop("psi"), values.pop("gps_sd")
         values["delta_gamma"] = values.pop("gamma1") - values["gamma2"]
         data, truth = built_in(of_tracks, error="none", n_tracks=animals, n_locations=locations, **values)
@@ -58,7 +58,7 @@ def movement_study(draws: Mapping[str, np.ndarray], shares: Sequence[float], poo
 
 def score(estimates: Estimates, truth: Data) -> Estimates:
     """One row for each data set: the mean over its tracks of the state RMSE, and the population's parameters."""
-    scored = scoring.score(estimates, truth)
+    scored = score_tracks(estimates, truth)
     states = scored["state_rmse"]
     return {
         "draw": Estimate(truth["draw"]),

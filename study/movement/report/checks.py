@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
 from scipy.special import stdtr
 
@@ -19,6 +18,7 @@ from ...analysis.figures.style import (
     panels,
     short,
     styled,
+    swatch,
     text_width,
 )
 from ...definition import INTERVAL
@@ -49,7 +49,7 @@ def switching(fit: TrackTables) -> Figure | None:
         note += " Hollow: did not converge."
     if len(animals) > _MOST_ANIMALS:
         note += f" {_MOST_ANIMALS} of {len(animals):,} animals are shown."
-    legend = {pooling: Line2D([], [], color=colour, marker="o") for pooling, colour in colours.items()}
+    legend = {pooling: swatch(colour, "o") for pooling, colour in colours.items()}
     size = (7 + max(text_width(label, SMALL) for label in labels), 0.16 * len(rows) + 0.08 * len(units) + 0.8)
     figure, (both,) = panels((1, 2), size, "Switching probabilities", note, legend, sharey=True)
     apart = 0.36 if len(rows) > len(units) else 0  # where an animal has a row for each pooling
@@ -79,7 +79,7 @@ def traces(fit: TrackTables) -> Figure | None:
         return None
     down = -(-len(rows) // 3)
     note = "One colour for each chain. Chains that have converged overlap, and have no trend."
-    figure, grid = panels((down, 3), (9.6, 1.55 * down + 0.1), "The slowest-mixing parameters", note)
+    figure, grid = panels((down, 3), (9.6, 1.55 * down + 0.1), "The slowest-mixing parameters", note, used=len(rows))
     for axes, row in zip(grid.flat, rows.itertuples(), strict=False):
         draws = posterior[row.quantity]
         chains = (draws.sel(id=row.unit) if "id" in draws.dims else draws).transpose("draw", "chain").to_numpy()
@@ -90,8 +90,6 @@ def traces(fit: TrackTables) -> Figure | None:
         axes.set_title(f"{name}\nR-hat {row.rhat:.3f}, ESS {row.ess:,.0f}", size=SMALL)
         axes.set_xticks([])
         axes.yaxis.set_major_locator(MaxNLocator(3))
-    for axes in grid.flat[len(rows) :]:
-        axes.remove()
     return figure
 
 
@@ -117,7 +115,7 @@ def path_check(fit: TrackTables) -> Figure:
     groups = by_error(fit.fixes)
     colours = {kind: COLOURS[index % len(COLOURS)] for index, kind in enumerate(groups)}
     styles: dict[str, Any] = {kind: "-" if index < len(COLOURS) else "--" for index, kind in enumerate(groups)}
-    legend = {kind: Line2D([], [], color=colours[kind], linestyle=styles[kind]) for kind in groups}
+    legend = {kind: swatch(colours[kind], linestyle=styles[kind]) for kind in groups}
     note = (
         "Left: medians, and the ranges of 50% and 95% of the fixes. Right: the path was fitted to these fixes, so "
         "curves should lie on or above the diagonal; one well below it means larger errors than the model allows."

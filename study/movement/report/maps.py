@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from ...analysis.figures.style import BLUE, FAINT, INK, MUTED, SMALL, VERMILION, panels, short, styled
+from ...analysis.figures.style import BLUE, FAINT, INK, MUTED, SMALL, VERMILION, panels, short, styled, swatch
 from ..data.projection import Projection, nearest_turn
 from ..tables import TrackTables
 
@@ -29,7 +29,7 @@ def maps(fit: TrackTables, groups: dict[str, Sequence[str]], title: str) -> Figu
     down = -(-len(groups) // across)
     width, height = (7.5, 5.5) if len(groups) == 1 else (9.6 / across, 8.4 / across)
     note = "Posterior mean locations. Fixes far from the path are off the map. Gaps in a track are not joined."
-    figure, grid = panels((down, across), (width * across, height * down), title, note, _legend())
+    figure, grid = panels((down, across), (width * across, height * down), title, note, _legend(), len(groups))
     for axes, (name, animals) in zip(grid.flat, groups.items(), strict=False):
         states, fixes = (rows[rows["id"].isin(animals)] for rows in (fit.states, fit.fixes))
         _draw_track(axes, states, states[["x", "y"]].to_numpy(), fixes[["x", "y"]].to_numpy(), 14 if across == 1 else 8)
@@ -41,8 +41,6 @@ def maps(fit: TrackTables, groups: dict[str, Sequence[str]], title: str) -> Figu
         axes.spines[:].set_visible(True)
         _draw_graticule(axes, fit.projection, animals[0], 6 if across == 1 else 3)
         _draw_scale_bar(axes, (states[["x", "y"]].to_numpy() - (left, bottom)) / (2 * half))
-    for axes in grid.flat[len(groups) :]:
-        axes.remove()
     return figure
 
 
@@ -78,8 +76,8 @@ def against_time(fit: TrackTables, animals: Sequence[str]) -> Figure:
 
 def _legend() -> dict[str, Line2D]:
     colours = {"transient (state 1)": BLUE, "uncertain": _UNCERTAIN, "searching (state 2)": VERMILION}
-    marks = {label: Line2D([], [], color=colour, marker="o", linestyle="") for label, colour in colours.items()}
-    return marks | {"fix": Line2D([], [], color=_FIX, marker=".", linestyle="")}
+    marks = {label: swatch(colour, "o", linestyle="") for label, colour in colours.items()}
+    return marks | {"fix": swatch(_FIX, ".", linestyle="")}
 
 
 def _near(degrees: np.ndarray, reference: np.ndarray) -> np.ndarray:

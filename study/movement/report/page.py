@@ -10,6 +10,7 @@ from ...analysis.report.display import rounded
 from ...analysis.report.page import Page
 from ...definition import LEVEL
 from ...design.cells import spread
+from ...engines.diagnostics import REAL_DATA
 from ...io.durations import exactly
 from ...io.wording import plural
 from ..tables import TrackTables
@@ -27,7 +28,6 @@ _SUMMARIES = ("estimate", "sd", "lower", "upper")
 
 
 def write_tracks_report(fit: TrackTables, path: str | os.PathLike[str]) -> Path:
-    """One self-contained page about a fit."""
     step = exactly(fit.step.total_seconds())
     page = Page("Behavioural states from tracks", f"Pooling: {fit.pooling}. Time step: {step}.")
     animals = fit.states["id"].unique().tolist()
@@ -55,7 +55,6 @@ def write_tracks_report(fit: TrackTables, path: str | os.PathLike[str]) -> Path:
 
 def _add_tracks(page: Page, fit: TrackTables, animals: list[str]) -> None:
     shown = spread(animals, _MOST_ANIMALS)
-    batches = [shown[start : start + _IN_A_FIGURE] for start in range(0, len(shown), _IN_A_FIGURE)]
     page.section("Maps")
     if len(animals) > 1 and len({fit.projection.planes[animal] for animal in animals}) == 1:
         page.figure(maps(fit, {"": animals}, "All animals"))
@@ -63,8 +62,8 @@ def _add_tracks(page: Page, fit: TrackTables, animals: list[str]) -> None:
         page.text(f"{len(shown)} of the {len(animals):,} animals have panels of their own. states.csv holds them all.")
     page.figure(maps(fit, {animal: [animal] for animal in shown}, "By animal"))
     page.section("Position over time")
-    for batch in batches:
-        page.figure(against_time(fit, batch))
+    for start in range(0, len(shown), _IN_A_FIGURE):
+        page.figure(against_time(fit, shown[start : start + _IN_A_FIGURE]))
 
 
 def _add_parameters(page: Page, fit: TrackTables) -> None:
@@ -89,7 +88,7 @@ def _add_convergence(page: Page, fit: TrackTables) -> None:
     rows = fit.parameters
     page.facts(
         {
-            "Required": f"R-hat at most {fit.thresholds.rhat:g} and ESS at least {fit.thresholds.ess:g}",
+            "Required": f"R-hat at most {REAL_DATA.rhat:g} and ESS at least {REAL_DATA.ess:g}",
             "Greatest R-hat": f"{rows['rhat'].max():.3f}",
             "Least ESS": f"{rows['ess'].min():,.0f}",
             "Sampling": f"{fit.chains} chains of up to {fit.sweeps:,} sweeps",

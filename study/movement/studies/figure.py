@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from ...analysis.figures.samples import first_estimates, samples_note, some_scenarios
+from ...analysis.figures.quantity import some_scenarios
 from ...analysis.figures.style import BLUE, GREEN, INK, VERMILION, panels, short, styled, wrapped
 from ...analysis.measures.summary import open_source
 from ...design.cells import spread
@@ -20,9 +20,8 @@ _ERRORS = {"none": "No error", "gps": "GPS error", "argos": "Argos error"}
 def state_rmse_boxes(store: Any) -> Figure | None:
     """Jonsen, Figure 1: each track's RMSE of behavioural state, by error model, Δγ and pooling."""
     source = open_source(store)
-    scenarios, selection = some_scenarios(source, ["delta_gamma", "error"])
-    samples = [first_estimates(source, cells, "state_rmse") for _, cells in scenarios]
-    if not any(map(len, samples)):
+    scenarios, selection = some_scenarios(source, ["delta_gamma", "error"], "state_rmse")
+    if not scenarios:
         return None
     errors = [error for error in _ERRORS if (source.cells["error"] == error).any()]
     deltas = spread(sorted(source.cells["delta_gamma"].unique()), 8)
@@ -33,9 +32,9 @@ def state_rmse_boxes(store: Any) -> Figure | None:
     rows_of_panels, columns = len(scenarios) // abreast, len(errors) * abreast
     size = (max(2.5, 0.3 * len(deltas) * len(methods)) * columns + 0.5, 2.6 * rows_of_panels + 0.6)
     title = "Error in the estimated behavioural states"
-    figure, grid = panels((rows_of_panels, columns), size, title, note + samples_note(samples), legend, sharey=True)
+    figure, grid = panels((rows_of_panels, columns), size, title, note, legend, sharey=True)
     step = 0.8 / len(methods)
-    for row, (name, _), sample in zip(grid.reshape(len(scenarios), -1), scenarios, samples, strict=True):
+    for row, (name, _, sample) in zip(grid.reshape(len(scenarios), -1), scenarios, strict=True):
         usable = sample[(sample["status"] != "failed") & sample["delta_gamma"].isin(deltas)]
         for axes, error in zip(row, errors, strict=True):
             for (delta, method), rows in usable[usable["error"] == error].groupby(
