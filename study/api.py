@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from .definition import Study
+from .io.arguments import FilePath
 from .io.output import terminal
 from .store.reading import Store
 
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
 
 
 def run(
-    design: str | os.PathLike[str] | Study,
+    design: FilePath | Study,
     /,
     *overrides: str,
     dry_run: bool = False,
@@ -38,14 +39,14 @@ def run(
     return load(checked.out)
 
 
-def load(store: str | os.PathLike[str]) -> "xr.Dataset":
+def load(store: FilePath) -> "xr.Dataset":
     """A lazy Dataset of `estimate`, `truth` and the rest, by cell, method_name, quantity, unit and replicate."""
     from .store.dataset import as_dataset
 
     return as_dataset(Store.open(store))
 
 
-def export(source: "str | os.PathLike[str] | xr.Dataset") -> pd.DataFrame:
+def export(source: "FilePath | xr.Dataset") -> pd.DataFrame:
     """One row for each estimate, from a store or from all or part of what `load` or `run` returned."""
     if isinstance(source, str | os.PathLike):
         return Store.open(source).estimates()
@@ -54,7 +55,7 @@ def export(source: "str | os.PathLike[str] | xr.Dataset") -> pd.DataFrame:
     return as_rows(source)
 
 
-def status(store: str | os.PathLike[str]) -> pd.DataFrame:
+def status(store: FilePath) -> pd.DataFrame:
     """Fits by cell and method: done, unconverged, failed and missing, with the commonest failure's message."""
     opened = Store.open(store)
     progress, keys = opened.progress(), [*opened.factors, "method"]

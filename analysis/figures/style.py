@@ -1,6 +1,5 @@
 """The look that all figures share, and their frame: title, legend and note, none of which may be cut off."""
 
-import os
 import textwrap
 import warnings
 from collections.abc import Iterator, Mapping
@@ -16,6 +15,7 @@ from matplotlib.font_manager import FontProperties
 from matplotlib.lines import Line2D
 from matplotlib.textpath import text_to_path
 
+from study.io.arguments import FilePath
 from study.io.numbers import level_text
 
 FORMATS = ("png", "pdf", "svg")
@@ -65,12 +65,12 @@ def styled() -> Iterator[None]:
 
 
 @styled()
-def save(figure: Figure, target: str | os.PathLike[str] | IO[bytes], kind: str) -> None:
+def save(figure: Figure, target: FilePath | IO[bytes], kind: str) -> None:
     """Write a figure as one of the `FORMATS`."""
     figure.savefig(target, format=kind, dpi=DPI)
 
 
-def swatch(colour: str, marker: str = "", linestyle: str = "-") -> Line2D:
+def swatch(colour: str, marker: str = "", linestyle: Any = "-") -> Line2D:
     """An entry of a legend."""
     return Line2D([], [], color=colour, marker=marker, linestyle=linestyle)
 

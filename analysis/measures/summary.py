@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import pandas as pd
 
 from study.errors import InputError, require_known
+from study.io.arguments import FilePath
 from study.io.tables import TableSource
 from study.store.layout import column_name
 
@@ -62,7 +63,7 @@ def open_source(
     return replace(opened.select(where or {}), include_unconverged=include_unconverged)
 
 
-def _open_results(source: "str | os.PathLike[str] | xr.Dataset") -> Source:
+def _open_results(source: "FilePath | xr.Dataset") -> Source:
     from study.store.reading import Store  # Zarr is slow to import, and a table does not need it
 
     if isinstance(source, str | os.PathLike):

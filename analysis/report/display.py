@@ -1,7 +1,6 @@
 """Tables for people: each measure beside its Monte Carlo SE, to the digits that this supports."""
 
 import math
-import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from typing import Any
 import pandas as pd
 
 from study.errors import InputError, require_known
+from study.io.arguments import FilePath
 from study.io.numbers import level_text, significant
 from study.io.output import replacing, write_csv
 
@@ -103,7 +103,7 @@ def abridged(table: pd.DataFrame, chosen: Sequence[str] | None = None) -> pd.Dat
     return table.drop(columns=[*idle, "p_value"], errors="ignore")
 
 
-def write_table(table: pd.DataFrame, out: str | os.PathLike[str]) -> None:
+def write_table(table: pd.DataFrame, out: FilePath) -> None:
     """Write .csv with every digit, or .md or .tex rounded."""
     suffix = table_format(out)
     if suffix == ".csv":
@@ -113,7 +113,7 @@ def write_table(table: pd.DataFrame, out: str | os.PathLike[str]) -> None:
         scratch.write_text(display(table).markdown() if suffix == ".md" else display(table).latex(), encoding="utf-8")
 
 
-def table_format(out: str | os.PathLike[str]) -> str:
+def table_format(out: FilePath) -> str:
     suffix = Path(out).suffix.lower()
     if suffix not in (".csv", ".md", ".tex"):
         raise InputError(f"Cannot tell what to write from the name {out}: end it in .csv, .md or .tex.")

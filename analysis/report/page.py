@@ -2,7 +2,6 @@
 
 import base64
 import io
-import os
 from collections.abc import Mapping
 from importlib.resources import files
 from pathlib import Path
@@ -12,6 +11,7 @@ import jinja2
 import pandas as pd
 from matplotlib.figure import Figure
 
+from study.io.arguments import FilePath
 from study.io.output import replacing
 
 from ..figures.style import DPI, save
@@ -69,7 +69,7 @@ class Page:
         width = int.from_bytes(image[16:20]) * _PIXELS_PER_INCH // DPI  # where a PNG's header holds its width
         self._add("figure", data=base64.b64encode(image).decode(), width=width, name=name or caption, caption=caption)
 
-    def write(self, path: str | os.PathLike[str]) -> Path:
+    def write(self, path: FilePath) -> Path:
         environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
         template = environment.from_string(files(__package__).joinpath("page.html.jinja").read_text(encoding="utf-8"))
         html = template.render(title=self._title, subtitle=self._subtitle, sections=self._sections)

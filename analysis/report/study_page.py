@@ -1,7 +1,6 @@
 """`study.report`: a whole study on one page."""
 
 import json
-import os
 import shutil
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
@@ -13,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from study.errors import InputError, require_known
+from study.io.arguments import FilePath
 from study.io.numbers import level_text, significant
 from study.io.output import replacing
 from study.io.wording import plural
@@ -41,9 +41,9 @@ _CALIBRATION_GUIDE = (
 
 def report(
     source: SourceLike,
-    out: str | os.PathLike[str],
+    out: FilePath,
     *,
-    figures: str | os.PathLike[str] | None = None,
+    figures: FilePath | None = None,
     formats: Sequence[str] = ("pdf",),
     **options: Any,
 ) -> Path:

@@ -17,6 +17,7 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from ..errors import InputError, require_known
+from ..io.arguments import FilePath
 from .cells import MAX_CELLS
 
 _PACKAGED = Path(str(files("study.conf")))
@@ -31,7 +32,7 @@ def built_in_designs() -> dict[str, str]:
 
 
 def compose_config(
-    design: str | os.PathLike[str] | None, overrides: Sequence[str] = (), settings: Mapping[str, Any] | None = None
+    design: FilePath | None, overrides: Sequence[str] = (), settings: Mapping[str, Any] | None = None
 ) -> dict[str, Any]:
     """The whole config as plain data. `overrides` are `key=value` words, and `settings` nested values."""
     defaults = _read_yaml(_PACKAGED / "defaults.yaml")
@@ -58,7 +59,7 @@ def compose_config(
     return {**config, "cluster": {**defaults["cluster"], **config["cluster"]}}
 
 
-def _read_design(design: str | os.PathLike[str]) -> dict[str, Any]:
+def _read_design(design: FilePath) -> dict[str, Any]:
     path = Path(design)
     if path.is_dir() and (path / f"{path.resolve().name}.yaml").is_file():
         path /= f"{path.resolve().name}.yaml"
@@ -114,7 +115,7 @@ def _parse_override(word: str) -> dict[str, Any]:
     value: Any = text if key in _TAKEN_AS_TYPED else parse_value(key, text)
     for name in reversed(key.split(".")):
         value = {name: value}
-    return dict(value)
+    return value
 
 
 def parse_value(key: str, text: str) -> Any:
@@ -138,7 +139,7 @@ def _cluster_layer(value: Any) -> dict[str, Any]:
     if isinstance(value, dict):
         return value
     if str(value).lower().endswith((".yaml", ".yml")):
-        return dict(_read_yaml(Path(value)))
+        return _read_yaml(Path(value))
     if ":" in str(value):
         return {"kind": "joined", "address": value}
     require_known(value, _CLUSTER_KINDS, "cluster (or a site's .yaml file, or a scheduler's address)")

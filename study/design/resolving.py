@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 
 from ..definition import Method, Study
 from ..errors import InputError, require_known
-from ..io.arguments import Count, Positive, Range, checked
+from ..io.arguments import Count, FilePath, Positive, Range, checked
 from ..methods import as_method
 from .cells import Levels, as_list, expand_cells
 from .config import compose_config
@@ -46,7 +46,7 @@ class Design:
 
     @property
     def is_calibration(self) -> bool:
-        return bool(self.config["mode"] == "calibration")
+        return self.config["mode"] == "calibration"
 
     @cached_property
     def identity(self) -> dict[str, Any]:
@@ -69,7 +69,7 @@ class Design:
         if address and ".py" in address:
             address = os.path.relpath(Path(address).resolve(), self.out.resolve().parent)
         where = {"study": address, "out": self.out.name, "cluster": self.config["cluster"]["kind"]}
-        return dict(_as_json({**self.config, "methods": list(self.methods), **where}))
+        return _as_json({**self.config, "methods": list(self.methods), **where})
 
 
 def resolve(config: Mapping[str, Any], study: Study | None = None) -> Design:
@@ -167,7 +167,7 @@ def differences(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> list[st
     return found
 
 
-def prepare(design: str | os.PathLike[str] | Study, overrides: Sequence[str], settings: dict[str, Any]) -> Design:
+def prepare(design: FilePath | Study, overrides: Sequence[str], settings: dict[str, Any]) -> Design:
     """Check a built-in design, a YAML file or a `Study`, with the user's changes to its config."""
     if isinstance(design, Study):
         return resolve(compose_config(None, overrides, settings), design)

@@ -1,16 +1,16 @@
 """Files for users to start from: a study of their own, and Slurm examples."""
 
 import json
-import os
 import re
 from collections.abc import Mapping
 from importlib.resources import files
 from pathlib import Path
 
 from ..errors import InputError
+from ..io.arguments import FilePath
 
 
-def new(name: str | os.PathLike[str]) -> Path:
+def new(name: FilePath) -> Path:
     """Write NAME/NAME.py and NAME/NAME.yaml, and return the design's path."""
     from jinja2 import Template
 
@@ -25,7 +25,7 @@ def new(name: str | os.PathLike[str]) -> Path:
     return _write_new(folder, texts)[-1]
 
 
-def copy_slurm_files(folder: str | os.PathLike[str]) -> list[Path]:
+def copy_slurm_files(folder: FilePath) -> list[Path]:
     """Copy the batch script and the site examples."""
     packaged = [file for file in files("study.slurm").iterdir() if file.name.endswith((".sbatch", ".yaml"))]
     return _write_new(Path(folder), {file.name: file.read_text(encoding="utf-8") for file in sorted(packaged, key=str)})

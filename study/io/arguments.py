@@ -2,6 +2,7 @@
 
 import inspect
 import math
+import os
 from collections.abc import Callable, Container, Hashable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
@@ -11,6 +12,7 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 from ..errors import InputError, require_known
 
 REQUIRED = inspect.Parameter.empty
+FilePath = str | os.PathLike[str]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,6 +56,12 @@ def checked(name: str, value: Any, annotation: Any) -> Any:
             if isinstance(bounds, Range) and value not in bounds:
                 raise InputError(f"{name} must be {bounds}, not {value:,.10g}.")
     return value
+
+
+def checked_each(values: Mapping[str, Any], annotations: Mapping[str, Any], what: str) -> dict[str, Any]:
+    for name in values:
+        require_known(name, annotations, what)
+    return {name: checked(name, value, annotations[name]) for name, value in values.items()}
 
 
 def _number(name: str, value: Any, kind: type) -> int | float:

@@ -1,6 +1,5 @@
 """The folders that fits and plans are written to, with posterior draws in the layout that ArviZ reads."""
 
-import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,10 +9,11 @@ import pandas as pd
 import xarray as xr
 
 from ..errors import InputError
+from .arguments import FilePath
 from .output import replacing, write_csv
 
 
-def output_folder(path: str | os.PathLike[str], overwrite: bool = False) -> Path:
+def output_folder(path: FilePath, overwrite: bool = False) -> Path:
     """Create a folder for results, refusing one that already holds files unless told to overwrite."""
     folder = Path(path)
     try:
@@ -27,7 +27,7 @@ def output_folder(path: str | os.PathLike[str], overwrite: bool = False) -> Path
 
 
 def write_folder(
-    out: str | os.PathLike[str],
+    out: FilePath,
     overwrite: bool,
     tables: Mapping[str, pd.DataFrame],
     report: Callable[[Path], object],
@@ -65,7 +65,7 @@ def posterior_tree(
     return xr.DataTree.from_dict({name: group for name, group in groups.items() if group})
 
 
-def save_posterior(tree: xr.DataTree, path: str | os.PathLike[str]) -> None:
+def save_posterior(tree: xr.DataTree, path: FilePath) -> None:
     """Write a NetCDF file for `arviz.from_netcdf` or `xarray.open_datatree`."""
     with replacing(path) as scratch:
         tree.to_netcdf(scratch, engine="h5netcdf")

@@ -10,12 +10,13 @@ import pandas as pd
 from rich.console import Console
 
 from ..errors import InputError, StudyError
+from .arguments import FilePath
 
 _FORMULA_START = ("=", "+", "-", "@", "\t", "\r")
 
 
 @contextmanager
-def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
+def replacing(path: FilePath) -> Iterator[Path]:
     """A scratch file that takes the place of `path` once it is whole."""
     path = Path(path).resolve()
     if path.is_dir():
@@ -35,7 +36,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
         raise StudyError(f"Cannot write {path}: {error.strerror or error}.") from error
 
 
-def write_csv(frames: pd.DataFrame | Iterable[pd.DataFrame], path: str | os.PathLike[str]) -> None:
+def write_csv(frames: pd.DataFrame | Iterable[pd.DataFrame], path: FilePath) -> None:
     """Write a table, whole or in parts. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     with replacing(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
         for part, frame in enumerate([frames] if isinstance(frames, pd.DataFrame) else frames):

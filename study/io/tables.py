@@ -14,8 +14,9 @@ import numpy as np
 import pandas as pd
 
 from ..errors import InputError, require_known
+from .arguments import FilePath
 
-TableSource: TypeAlias = str | os.PathLike[str] | pd.DataFrame
+TableSource: TypeAlias = FilePath | pd.DataFrame
 _SEPARATORS = ",;\t|"
 _LINES_SEARCHED, _CHARACTERS_SEARCHED = 50, 100_000
 _ROWS_AT_A_TIME = 20_000

@@ -9,10 +9,17 @@ import jax.numpy as jnp
 import numpyro
 import numpyro.distributions as dist
 
-from .distributions import POINTS, NegativeBinomial, PoissonLogNormal
+from .distributions import (
+    LEAST_POWER,
+    MOST_POWER,
+    POINTS,
+    NegativeBinomial,
+    PoissonLogNormal,
+    RefractoryLogNormal,
+    RefractoryTable,
+    TweedieLogNormal,
+)
 from .priors import Priors
-from .renewal import RefractoryLogNormal, RefractoryTable
-from .tweedie import LEAST_POWER, MOST_POWER, TweedieLogNormal
 
 
 class Scatter(NamedTuple):

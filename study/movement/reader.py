@@ -85,13 +85,9 @@ def read_tracks(
     fixes = fixes[~repeated].reset_index(drop=True)
     projection = Projection.suiting(fixes)
     plane = projection.to_plane(fixes)
-    fixes = fixes.assign(
-        x=plane["x"],
-        y=plane["y"],
-        scale_1=fixes["scale_1"] * plane["scale"],
-        scale_2=fixes["scale_2"] * plane["scale"],
-        angle=plane["north"] - np.radians(fixes["bearing"]),
-    )
+    fixes = fixes.assign(x=plane["x"], y=plane["y"], angle=plane["north"] - np.radians(fixes["bearing"]))
+    for name in ("scale_1", "scale_2"):
+        fixes[name] *= plane["scale"]
     notes = []
     if projection.stretch > _MOST_STRETCH:
         notes.append(f"The tracks are too wide for any flat map. Projection: {projection}.")
@@ -226,7 +222,7 @@ def _repeats(fixes: pd.DataFrame) -> np.ndarray:
 
 
 def _ranks(column: pd.Series) -> np.ndarray:
-    return np.asarray(pd.factorize(column, sort=True)[0])
+    return pd.factorize(column, sort=True)[0]
 
 
 def _listed(rows: pd.DataFrame, reason: Any) -> pd.DataFrame:

@@ -1,7 +1,6 @@
 """The keywords of a request for a plan: its records, its levels of effort and their costs."""
 
 import math
-import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -12,7 +11,7 @@ import pandas as pd
 
 from ..design.config import compose_config
 from ..errors import InputError, require_known
-from ..io.arguments import Range, Seed, arguments_for, checked, parameters_of
+from ..io.arguments import FilePath, Range, Seed, arguments_for, checked, parameters_of
 from ..io.folders import output_folder
 from ..io.wording import option
 from .aims import Aim
@@ -33,7 +32,7 @@ class Running:
     thoroughness: float = 1
     seed: int = 1
     cluster: str | Mapping[str, Any] | None = None
-    out: str | os.PathLike[str] | None = None
+    out: FilePath | None = None
     overwrite: bool = False
     quiet: bool = False
 
@@ -99,7 +98,7 @@ def crossed(**levels: Sequence[Any]) -> pd.DataFrame:
     return pd.MultiIndex.from_product(levels.values(), names=list(levels)).to_frame(index=False)
 
 
-def require_costs(costs: Mapping[str, Any]) -> None:
-    """By option."""
+def require_costs(efforts: object, others: dict[str, Any]) -> None:
+    costs = {option(name): value for name, value in vars(efforts).items() if name.startswith("cost_")} | others
     if sum(checked(name, value, _Cost) for name, value in costs.items()) == 0:
         raise InputError(f"Every design would cost nothing. Give at least one of {', '.join(costs)}.")

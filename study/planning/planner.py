@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -15,24 +14,24 @@ from rich.console import Console
 
 from ..analysis.measures.performance import performance, terms
 from ..design.resolving import Design, prepare
+from ..io.arguments import FilePath
 from ..io.folders import output_folder, write_folder
 from ..io.wording import counted
 from ..runner.campaign import Campaign
 from ..runner.goals import Goals
 from ..store.reading import Store
 from .aims import IntervalWidth
-from .chance import outlook
 from .options import STORES, Running
 from .problem import Problem
 from .report import write_report
-from .result import PlanFindings
+from .result import PlanFindings, outlook
 from .search import DesignSearch, Reading
 
 
 class Plan(PlanFindings):
     """What a request for a plan returns."""
 
-    def save(self, out: str | os.PathLike[str], *, overwrite: bool = False) -> Path:
+    def save(self, out: FilePath, *, overwrite: bool = False) -> Path:
         """Write plan.csv and report.html."""
         return write_folder(out, overwrite, {"plan": self.table}, partial(write_report, self))
 

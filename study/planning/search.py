@@ -126,16 +126,13 @@ class DesignSearch:
         return int(np.lexsort((badness, costs, self.shunned, ~self.eligible))[0])
 
     def _is_worth_confirming(self, candidate: int) -> bool:
-        chosen = self.choice
+        chosen, badness = self.choice, self.cautious()
         if not is_sound(chosen.reading):
             return True
         if self.passes(chosen.reading):
             is_cheaper = self.costs[candidate] < _WORTH_ANOTHER * self.costs[chosen.candidate]
-            return bool(is_cheaper and self.good_enough(self.cautious())[candidate])
-        return bool(
-            self.cautious()[candidate] < self.cautious()[chosen.candidate]
-            or self.good_enough(self.cautious())[candidate]
-        )
+            return is_cheaper and self.good_enough(badness)[candidate]
+        return badness[candidate] < badness[chosen.candidate] or self.good_enough(badness)[candidate]
 
     def _scouts(self) -> list[int]:
         """Candidates far apart: those near a budget, or else all but the largest, which are slow to simulate."""

@@ -17,7 +17,7 @@ from ..design.resolving import differences, resolve
 from ..design.seeds import key_words
 from ..engines.computing import computing
 from ..errors import InputError, require_known
-from ..io.arguments import Range, checked
+from ..io.arguments import FilePath, Range, checked
 from ..io.folders import posterior_tree
 from ..store.layout import column_name
 from ..store.reading import Store
@@ -100,7 +100,7 @@ class Replayer:
         return estimates, posterior_tree(draws, observed=data) if draws else None
 
 
-def replay(store: str | os.PathLike[str], /, *, study: Study | None = None, **choice: Any) -> Replay:
+def replay(store: FilePath, /, *, study: Study | None = None, **choice: Any) -> Replay:
     """Run a replicate again: `replay("pilot.zarr", mean_events=5, replicate=17, method="glmm")`.
 
     Name a level of each factor that varies. Give `study` if it was defined in a script or notebook.

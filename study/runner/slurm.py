@@ -39,6 +39,7 @@ class SlurmSite(Site):
         self.most_workers = self.settings.workers
         self.logs = beside(store.resolve(), "logs")
         self.name = f"study-{hashlib.sha256(bytes(store.resolve())).hexdigest()[:10]}"
+        self._own_jobs = [f"--user={getpass.getuser()}", f"--name={self.name}"]
         self._job_options = self.settings.job_options(self.name, self.logs)
         if not shutil.which("sbatch"):
             raise InputError("cluster=slurm needs sbatch, which is not on the PATH. Run this on the cluster.")
@@ -145,10 +146,6 @@ class SlurmSite(Site):
 
     def _job_of(self, worker_name: object) -> str:
         return str(worker_name).rpartition("-")[0] if self.settings.workers_per_job > 1 else str(worker_name)
-
-    @property
-    def _own_jobs(self) -> list[str]:
-        return [f"--user={getpass.getuser()}", f"--name={self.name}"]
 
     def _cancel_all(self) -> None:
         subprocess.run(["scancel", *self._own_jobs], capture_output=True, start_new_session=True)

@@ -4,11 +4,18 @@ import pytest
 from scipy import stats
 from scipy.special import digamma, gammaincc, gammaln, logsumexp
 
-from study.mixed.distributions import CountAndOutcome, NegativeBinomial, PoissonLogNormal, RepeatedCounts
+from study.mixed.distributions import (
+    CountAndOutcome,
+    NegativeBinomial,
+    PoissonLogNormal,
+    RefractoryLogNormal,
+    RefractoryTable,
+    RepeatedCounts,
+    TweedieLogNormal,
+    renewal_probability,
+)
 from study.mixed.events import count_events
 from study.mixed.quadrature import log_gamma
-from study.mixed.renewal import RefractoryLogNormal, RefractoryTable, renewal_probability
-from study.mixed.tweedie import TweedieLogNormal
 
 CASES = pytest.mark.parametrize(
     ("mean", "sigma"), [(0.3, 0.8), (4, 1e-4), (4, 0.8), (2000, 0.02), (2000, 0.8), (1e6, 0.3)]

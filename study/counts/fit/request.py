@@ -1,6 +1,5 @@
 """Fit a user's counts."""
 
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -18,14 +17,14 @@ from ...engines.diagnostics import REAL_DATA, Thresholds
 from ...engines.splitmix import fast_key
 from ...engines.unconstrained import Unconstrained
 from ...errors import InputError, StudyError, require_known
-from ...io.arguments import Range, Seed, checked, parameters_of
+from ...io.arguments import FilePath, Range, Seed, checked, checked_each
 from ...io.folders import output_folder, write_folder
 from ...io.tables import TableSource
+from ...mixed.distributions import RefractoryTable
 from ...mixed.effects import fit_roughly
 from ...mixed.families import FAMILIES
 from ...mixed.formula import Formula
 from ...mixed.priors import Priors
-from ...mixed.renewal import RefractoryTable
 from ..data.posing import CountData, pose
 from .model import REPORTED, CountArrays, ModelForm, OutcomeArrays, mixed_model
 from .report import write_report
@@ -44,7 +43,7 @@ class _StrictNuts(Nuts):
 class CountFit(CountFindings):
     """What `fit_counts` returns."""
 
-    def save(self, out: str | os.PathLike[str], *, overwrite: bool = False) -> Path:
+    def save(self, out: FilePath, *, overwrite: bool = False) -> Path:
         """Write parameters.csv, left_out.csv, posterior.nc and report.html."""
         tables = {"parameters": self.parameters, "left_out": self.left_out}
         return write_folder(out, overwrite, tables, partial(write_report, self), self.posterior)
@@ -63,7 +62,7 @@ def fit_counts(
     priors: Mapping[str, float] | None = None,
     samples: int = 1000,
     seed: int = 0,
-    out: str | os.PathLike[str] | None = None,
+    out: FilePath | None = None,
     overwrite: bool = False,
 ) -> CountFit:
     """Fit behavioural counts with their stochastic error taken out.
@@ -88,7 +87,7 @@ def fit_counts(
     parsed = Formula.parse(formula)
     if family == "gamma" and (exposure or parsed.offsets or outcome):
         raise InputError("Intervals take no exposure and predict no outcome. Leave those out, or fit the counts.")
-    chosen_priors = _priors(priors or {})
+    chosen_priors = Priors(**checked_each(priors or {}, Priors.__annotations__, "prior"))
     engine = _StrictNuts(samples=checked("samples", samples, Annotated[int, Range(at_least=100, at_most=10_000)]))
     seed = checked("seed", seed, Seed)
     posed = pose(data, parsed, family, exposure, outcome, individual, adjust_for)
@@ -127,13 +126,6 @@ def _family(family: str | None, refractory: float | None) -> tuple[str, float]:
         "refractory, a share of the mean interval,", refractory or 0, Annotated[float, Range(at_least=0, at_most=0.95)]
     )
     return family, 1 / (1 - share)
-
-
-def _priors(changes: Mapping[str, float]) -> Priors:
-    known = parameters_of(Priors)
-    for name in changes:
-        require_known(name, known, "prior")
-    return Priors(**{name: checked(name, value, known[name].annotation) for name, value in changes.items()})
 
 
 def _rounded(values: np.ndarray) -> np.ndarray:

@@ -1,1 +1,0 @@
-"""Plan a study of counts."""

@@ -34,8 +34,8 @@ from ...planning.search import Pace
 from ..data.posing import pose
 from ..fit.request import fit_counts
 from ..studies.simulator import ExpectedCv
+from .model import QUANTITIES, Question, count_study
 from .pilot import arithmetic, by_moments, individual_of, pilot_from
-from .simulation import QUANTITIES, Question, count_study
 
 _AIMS = (Rmse, Bias, IntervalWidth, Power)
 _FAMILY = "poisson_lognormal"
@@ -107,7 +107,7 @@ class CountEfforts:
     cost_hour: float = 0
 
     def __post_init__(self) -> None:
-        require_costs({option(name): value for name, value in vars(self).items() if name.startswith("cost_")})
+        require_costs(self, {})
 
 
 def plan_counts(pilot: TableSource | None = None, formula: str | None = None, **options: Any) -> Plan:

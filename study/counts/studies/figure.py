@@ -43,21 +43,20 @@ def estimates_by_mean(store: Store) -> Figure | None:
     legend["expected of lm"] = swatch(INK, linestyle=":")
     meaning = "Each point is one data set." if as_points else "Means, and the ranges of 50% and 95% of the estimates."
     across = len(columns) if len(columns) > 1 else min(len(scenarios), 2)
-    down = math.ceil(len(columns) * len(scenarios) / across)
+    used = len(columns) * len(scenarios)
+    down = math.ceil(used / across)
     size = (4.5 * across + 0.3, (2.5 if down > 1 else 3.2) * down + 0.3)
-    figure, grid = panels((down, across), size, "Estimates of R² against mean count", f"{meaning} {note}", legend)
-    free = list(grid.flat)
+    figure, grid = panels((down, across), size, "Estimates of R² against mean count", f"{meaning} {note}", legend, used)
+    free = grid.flat
     for name, cells, sample in scenarios:
         for title, own in columns.items():
-            axes = free.pop(0)
+            axes = next(free)
             axes.set_title(wrapped(f"{title}, {name}" if name else title, 4.0))
             _draw_expectations(axes, cells)
             for index, method in enumerate(own):
                 rows = sample[(sample["method"] == method) & (sample["status"] != "failed")]
                 nudge = (index - (len(own) - 1) / 2) * min(6, 80 / len(cells))
                 _draw_estimates(axes, rows, method, None if as_points else nudge)
-    for axes in free:
-        axes.remove()
     return figure
 
 

@@ -31,12 +31,12 @@ class Plane:
     name: str
     definition: str
 
-    def __call__(self, first: Any, second: Any, *, inverse: bool = False) -> tuple[np.ndarray, np.ndarray]:
-        projected = Proj(self.definition)(np.asarray(first, float), np.asarray(second, float), inverse=inverse)
-        return (projected[0], projected[1]) if inverse else (projected[0] / 1000, projected[1] / 1000)
+    def __call__(self, lon: Any, lat: Any) -> tuple[np.ndarray, np.ndarray]:
+        x, y = Proj(self.definition)(np.asarray(lon, float), np.asarray(lat, float))
+        return x / 1000, y / 1000
 
     def to_lonlat(self, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return self(1000 * np.asarray(x, float), 1000 * np.asarray(y, float), inverse=True)
+        return Proj(self.definition)(1000 * np.asarray(x, float), 1000 * np.asarray(y, float), inverse=True)
 
     @np.errstate(invalid="ignore")  # the far side of the globe may project to infinity
     def local_frame(self, lon: np.ndarray, lat: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -94,7 +94,7 @@ class Projection:
         """Longitudes from -180 to 180, or 0 to 360, as in the animal's file."""
         edges = pd.Series(np.atleast_1d(animal)).map(self.western_edges).to_numpy(float)
         edge = edges.reshape(-1, *[1] * (np.ndim(lon) - 1))
-        return np.asarray(lon - 360 * np.floor((lon - edge) / 360))
+        return lon - 360 * np.floor((lon - edge) / 360)
 
     def _by_plane(self, animal: Any, size: int) -> Iterator[tuple[Plane, np.ndarray]]:
         codes, names = pd.factorize(np.atleast_1d(animal))

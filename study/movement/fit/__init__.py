@@ -1,1 +1,0 @@
-"""Fit a user's tracks."""

@@ -1,6 +1,5 @@
 """Fit the switching model to real tracks."""
 
-import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -13,7 +12,7 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from ...engines.diagnostics import REAL_DATA
 from ...errors import InputError
-from ...io.arguments import Range, Seed, checked
+from ...io.arguments import FilePath, Range, Seed, checked
 from ...io.durations import Duration, seconds_in
 from ...io.folders import output_folder
 from ...io.output import terminal
@@ -37,7 +36,7 @@ def fit_tracks(
     step: Duration,
     *,
     pooling: Pooling = "joint",
-    out: str | os.PathLike[str] | None = None,
+    out: FilePath | None = None,
     overwrite: bool = False,
     columns: Mapping[str, str] | None = None,
     date_order: str | None = None,

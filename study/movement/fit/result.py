@@ -1,6 +1,5 @@
 """From the sampler's draws to the tables of a fit, and from those to a folder."""
 
-import os
 from collections.abc import Iterator, Mapping
 from functools import partial
 from pathlib import Path
@@ -11,6 +10,7 @@ from scipy.special import stdtr
 
 from ...engines.diagnostics import REAL_DATA
 from ...errors import StudyError
+from ...io.arguments import FilePath
 from ...io.folders import posterior_tree, write_folder
 from ..data.projection import nearest_turn
 from ..gibbs.engine import GibbsFit, equally_many_draws, summarise_path
@@ -28,7 +28,7 @@ _OUTLIER_CHANCE = 0.001
 class TrackFit(TrackTables):
     """What `fit_tracks` returns."""
 
-    def save(self, out: str | os.PathLike[str], *, overwrite: bool = False) -> Path:
+    def save(self, out: FilePath, *, overwrite: bool = False) -> Path:
         """Write the tables, the posterior and the report into a folder."""
         from ..report.page import write_tracks_report  # matplotlib is slow to import
 

@@ -1,7 +1,7 @@
 """The Gibbs engine: it runs each fit until its chains agree, and gives the lanes to the fits that still need them."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, ClassVar, NamedTuple
 
@@ -37,10 +37,6 @@ class Headway(NamedTuple):
     planned: int
     rhat: float
     ess: float
-
-    def in_steps(self, count: int) -> Iterator["Headway"]:
-        """Evenly from here to the sweeps planned."""
-        return (self._replace(sweeps=round(mark)) for mark in np.linspace(self.sweeps, self.planned, count + 1)[1:])
 
 
 HeadwayListener = Callable[[Headway], None]
@@ -143,11 +139,12 @@ class Gibbs(Engine):
 
         while True:
             groups = self._groups(tracks, pending, groups, headway.planned)
-            progress = headway.in_steps((leg.warmup + leg.stretches) * len(groups))
+            steps = (leg.warmup + leg.stretches) * len(groups)
+            marks = iter(np.linspace(headway.sweeps, headway.planned, steps + 1)[1:])
             for group in groups:
                 key, group_key = jax.random.split(key)
                 for _ in Ensemble(tracks, group, self.chains).run(group_key, leg, paths):
-                    report(next(progress))
+                    report(headway._replace(sweeps=round(next(marks))))
             fits |= {record: _judge(record, tracks, thresholds, headway.planned) for record in pending}
             pending = [record for record in pending if not self._is_finished(fits[record], thresholds)]
             room = (self.warmup + self.max_sweeps - headway.planned) // (DRAWS_A_STRETCH * leg.thinning)

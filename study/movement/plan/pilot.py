@@ -1,6 +1,5 @@
 """The parameters that a plan needs, from a fit of pilot tracks or the folder that holds one."""
 
-import os
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,12 +8,13 @@ import pandas as pd
 import xarray as xr
 
 from ...errors import InputError
+from ...io.arguments import FilePath
 from ...planning.pilot import Pilot
 from ..argos import ARGOS, USUAL_SHARES
 from ..fit.result import TrackFit
 from ..process import PARAMETERS, VARIATION_UNITS
 
-Fitted = TrackFit | str | os.PathLike[str]
+Fitted = TrackFit | FilePath
 _TOO_VAGUE = dict.fromkeys(("gamma1", "gamma2", "alpha11", "alpha21"), 0.5)
 _FEWEST_CLASSED = 100
 

@@ -7,10 +7,10 @@ from typing import Annotated, Any
 import pandas as pd
 
 from ...errors import InputError, require_known
-from ...io.arguments import Positive, Range, checked, parameters_of
+from ...io.arguments import Positive, Range, checked_each, parameters_of
 from ...io.durations import SECONDS, Duration, seconds_in, worded
 from ...io.output import terminal
-from ...io.wording import counted, money, option
+from ...io.wording import counted, money
 from ...planning.aims import Aim, Bias, IntervalWidth, Rmse, aim_of
 from ...planning.options import EffortLevels, Running, crossed, ladder, numbers, record, require_costs, require_options
 from ...planning.pilot import Pilot
@@ -65,10 +65,9 @@ class TrackEfforts:
     cost_fix: float = 0
 
     def __post_init__(self) -> None:
-        costs = {option(name): value for name, value in vars(self).items() if name.startswith("cost_")}
         for name, price in self.tag_prices.items():
             require_known(name, _TAGS, "tag")
-            require_costs({**costs, f"--tag {name}=PRICE": price})
+            require_costs(self, {f"--tag {name}=PRICE": price})
 
     @property
     def tag_prices(self) -> dict[str, float]:
@@ -116,9 +115,7 @@ def plan_movement(
 
 
 def _known(fitted: Fitted | None, step: Duration | None, values: Mapping[str, float]) -> tuple[Pilot, Tracking]:
-    for name in values:
-        require_known(name, _ALLOWED, "parameter")
-    stated = {name: checked(name, value, _ALLOWED[name]) for name, value in values.items()}
+    stated = checked_each(values, _ALLOWED, "parameter")
     if fitted is not None:
         pilot, tracking = pilot_from(fitted, stated)
         if step is not None and seconds_in(step, "--step") != tracking.step:

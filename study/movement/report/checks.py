@@ -1,7 +1,5 @@
 """Figures of a track fit's parameters, of its chains, and of its path against the fixes."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
@@ -114,7 +112,7 @@ def path_check(fit: TrackTables) -> Figure:
     """How far the fixes lie from the path, and whether the error model expects that."""
     groups = by_error(fit.fixes)
     colours = {kind: COLOURS[index % len(COLOURS)] for index, kind in enumerate(groups)}
-    styles: dict[str, Any] = {kind: "-" if index < len(COLOURS) else "--" for index, kind in enumerate(groups)}
+    styles = {kind: "-" if index < len(COLOURS) else "--" for index, kind in enumerate(groups)}
     legend = {kind: swatch(colours[kind], linestyle=styles[kind]) for kind in groups}
     note = (
         "Left: medians, and the ranges of 50% and 95% of the fixes. Right: the path was fitted to these fixes, so "

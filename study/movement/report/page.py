@@ -1,6 +1,5 @@
 """The report of `study fit tracks`."""
 
-import os
 from importlib.metadata import version
 from pathlib import Path
 
@@ -11,6 +10,7 @@ from ...analysis.report.page import Page
 from ...definition import LEVEL
 from ...design.cells import spread
 from ...engines.diagnostics import REAL_DATA
+from ...io.arguments import FilePath
 from ...io.durations import exactly
 from ...io.wording import plural
 from ..tables import TrackTables
@@ -24,10 +24,9 @@ _MEANINGS = (
     "that of turning transient while searching. sigma_x and sigma_y (km) and rho describe the noise in a step, and psi "
     "multiplies an animal's location errors. Estimates are posterior means, with 95% intervals."
 )
-_SUMMARIES = ("estimate", "sd", "lower", "upper")
 
 
-def write_tracks_report(fit: TrackTables, path: str | os.PathLike[str]) -> Path:
+def write_tracks_report(fit: TrackTables, path: FilePath) -> Path:
     step = exactly(fit.step.total_seconds())
     page = Page("Behavioural states from tracks", f"Pooling: {fit.pooling}. Time step: {step}.")
     animals = fit.states["id"].unique().tolist()
@@ -79,7 +78,7 @@ def _add_parameters(page: Page, fit: TrackTables) -> None:
 
 
 def _readable(parameters: pd.DataFrame) -> pd.DataFrame:
-    rows = rounded(parameters, {**dict.fromkeys(_SUMMARIES, 3), "rhat": 4})
+    rows = rounded(parameters, {**dict.fromkeys(("estimate", "sd", "lower", "upper"), 3), "rhat": 4})
     return rows.assign(ess=rows["ess"] // 1).rename(columns={"unit": "animal"})
 
 
