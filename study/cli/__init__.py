@@ -63,4 +63,4 @@ def _dispatch(words: list[str]) -> int:
     module = import_module(".list_designs" if command == "list" else f".{command.replace(' ', '_')}", __name__)
     parser = argparse.ArgumentParser(prog=f"study {command}", description=COMMANDS[command])
     module.add_arguments(parser)
-    return module.main(parser.parse_intermixed_args(words[length:]))
+    return module.main(parser.parse_intermixed_args(words[length:])) or 0

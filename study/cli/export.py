@@ -9,7 +9,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--out", type=Path, required=True, metavar="FILE.csv")
 
 
-def main(arguments: Namespace) -> int:
+def main(arguments: Namespace) -> None:
     from ..io.output import write_csv
     from ..store.reading import Store
 
@@ -19,4 +19,3 @@ def main(arguments: Namespace) -> int:
     if arguments.out.resolve().is_relative_to(store.path.resolve()):
         raise InputError(f"{arguments.out} is inside the store. Write it somewhere else.")
     write_csv(store.labelled_frames(), arguments.out)
-    return 0

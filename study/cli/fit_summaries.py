@@ -23,7 +23,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--out", metavar="FILE.csv", help="write the table, with the results as further columns")
 
 
-def main(arguments: Namespace) -> int:
+def main(arguments: Namespace) -> None:
     from ..counts.fit.published import fit_summaries
     from ..io.output import write_csv
 
@@ -35,4 +35,3 @@ def main(arguments: Namespace) -> int:
         print(f"Wrote {len(table):,} rows to {arguments.out}")
     else:
         print(table.to_string(index=False, float_format="{:.4g}".format, na_rep=""))
-    return 0

@@ -10,10 +10,9 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--formats", nargs="+", default=["pdf"], metavar="FORMAT", help="pdf (default), svg or png")
 
 
-def main(arguments: Namespace) -> int:
+def main(arguments: Namespace) -> None:
     from ..analysis.report.study_page import report
 
     options = source_options(arguments)
     report(arguments.source, arguments.out, figures=arguments.figures, formats=arguments.formats, **options)
     print(f"Wrote {arguments.out}" + (f", and its figures in {arguments.figures}" if arguments.figures else ""))
-    return 0

@@ -7,6 +7,5 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("folder", nargs="?", default="slurm", help="default: slurm")
 
 
-def main(arguments: Namespace) -> int:
+def main(arguments: Namespace) -> None:
     print(*copy_slurm_files(arguments.folder), sep="\n")
-    return 0

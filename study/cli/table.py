@@ -60,7 +60,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
 
 
-def main(arguments: Namespace) -> int:
+def main(arguments: Namespace) -> None:
     from ..analysis.measures import summary
     from ..analysis.report import display
 
@@ -85,4 +85,3 @@ def main(arguments: Namespace) -> int:
         print(remark, file=sys.stderr)
     if missing := source.progress["missing"].sum():
         print(f"The study is unfinished: {missing:,} fits are missing.", file=sys.stderr)
-    return 0

@@ -3,7 +3,8 @@
 import csv
 import os
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -21,6 +22,7 @@ _SEPARATORS = ",;\t|"
 _LINES_SEARCHED, _CHARACTERS_SEARCHED = 50, 100_000
 _ROWS_AT_A_TIME = 20_000
 _MOST_BYTES = 2_000_000_000
+_rows = partial(csv.reader, skipinitialspace=True)
 
 
 def read_table(source: TableSource, *, expected: Collection[str] = ()) -> pd.DataFrame:
@@ -69,8 +71,8 @@ def _read_csv(path: Path, wanted: set[str]) -> pd.DataFrame:
     if "\0" in text:
         raise InputError("it is not text. Save it as 'CSV UTF-8' or as xlsx.")
     top = [line + "\n" for line in text[:_CHARACTERS_SEARCHED].split("\n")[:_LINES_SEARCHED]]
-    separator, header = _best_header({mark: list(_rows(top, mark)) for mark in _SEPARATORS}, wanted)
-    rows = _rows((line[0] for line in re.finditer(r".*\n|.+", text)), separator)
+    separator, header = _best_header({mark: list(_rows(top, delimiter=mark)) for mark in _SEPARATORS}, wanted)
+    rows = _rows((line[0] for line in re.finditer(r".*\n|.+", text)), delimiter=separator)
     names = next(islice(rows, header, None))
     parts, first = [], header + 2
     while batch := list(islice(rows, _ROWS_AT_A_TIME)):
@@ -87,10 +89,6 @@ def _read_csv(path: Path, wanted: set[str]) -> pd.DataFrame:
         parts.append(_tidied(pd.DataFrame(batch, range(first, first + len(batch)), names, dtype=object)))
         first += len(batch)
     return pd.concat(parts) if parts else _tidied(pd.DataFrame(columns=names))
-
-
-def _rows(lines: Iterable[str], separator: str) -> Any:
-    return csv.reader(lines, delimiter=separator, skipinitialspace=True)
 
 
 def _holds_a_row(cell: str, separator: str, width: int) -> bool:

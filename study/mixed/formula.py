@@ -122,6 +122,8 @@ class Covariates:
     aliased: list[str]
     """Columns that were left out, because the others determine them."""
     basis: np.ndarray
+    design: np.ndarray
+    """A column of ones, and then `basis`."""
     to_coefficients: np.ndarray
     """Turns the intercept and the slopes on `basis` into the named coefficients."""
     basis_at: Callable[[pd.DataFrame], np.ndarray]
@@ -152,7 +154,7 @@ class Covariates:
             return evaluated.evaluate_new_data(other).design_matrix[:, kept] @ to_coefficients[:, 1:]
 
         aliased = [name for column, name in enumerate(names) if column not in kept]
-        return cls([names[column] for column in kept], aliased, basis, to_coefficients, basis_at)
+        return cls([names[column] for column in kept], aliased, basis, design, to_coefficients, basis_at)
 
 
 def _check_width(terms: Sequence[Any], rows: pd.DataFrame) -> None:

@@ -29,8 +29,6 @@ from .search import DesignSearch, Reading
 
 
 class Plan(PlanFindings):
-    """What a request for a plan returns."""
-
     def save(self, out: FilePath, *, overwrite: bool = False) -> Path:
         """Write plan.csv and report.html."""
         return write_folder(out, overwrite, {"plan": self.table}, partial(write_report, self))

@@ -4,8 +4,8 @@ import io
 import marshal
 import sys
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from functools import partial
 from importlib.metadata import version
 from platform import python_version
@@ -28,7 +28,7 @@ from ..store.records import Outcome
 from ..store.writing import StoreWriter, compressed_size, stored_attributes
 from .backlog import Backlog, spans_where
 from .batches import Batch, Span
-from .dispatch import Dispatcher, Interruption, progress_display
+from .dispatch import Dispatcher, deferring_signals, progress_display
 from .fitting import Fitter
 from .goals import Goals
 from .joined import JoinedSite
@@ -62,7 +62,7 @@ class Campaign:
         cells = [
             Span(numbers.get(level_order(levels), -1), levels, range(design.replicates)) for levels in design.cells
         ]
-        with _on_the_cpu():
+        with computing(), jax.default_device("cpu"):
             self._outlines()
             return _costs(self.fitter, self._missing(store, cells))
 
@@ -72,9 +72,10 @@ class Campaign:
         with ExitStack() as stack:
             writer = stack.enter_context(StoreWriter(design.out))
             mended = self._check_agreement(writer.attrs)
-            stack.enter_context(_on_the_cpu())
+            stack.enter_context(computing())
+            stack.enter_context(jax.default_device("cpu"))
             outlines, pickled = self._outlines(), pickle_with_users_files(self.fitter)
-            interruption = stack.enter_context(Interruption())
+            check_signals = stack.enter_context(deferring_signals())
             writer.forget(mended)
             attributes = self.provenance(writer.attrs)
             cells = writer.extend(
@@ -95,13 +96,13 @@ class Campaign:
                     stack.enter_context(self.site)
                     self.console.print(f"Running {backlog.total:,} fits on {self.site.describe()}.")
                     show = stack.enter_context(progress_display(self.console))
-                    dispatcher = Dispatcher(self.site, pickled, writer, interruption, untried=untried)
+                    dispatcher = Dispatcher(self.site, pickled, writer, check_signals, untried=untried)
                 if dispatcher:
                     dispatcher.drain(backlog, show)
                     self.fits_done += backlog.total
                 reached |= wanted
                 wanted = goals.next_round(Store.open(design.out), wanted)
-                interruption.check()
+                check_signals()
 
     def _missing(self, store: Store | None, asked: list[Span]) -> dict[str, list[Span]]:
         """The parts of these spans that each method has still to do."""
@@ -173,12 +174,6 @@ def _site(design: Design) -> Site:
 def _has_outcome(store: Store, methods: Sequence[str], codes: Sequence[Outcome]) -> bool:
     cells = range(len(store.levels))
     return any(np.isin(store.outcomes(cell, method), codes).any() for cell in cells for method in methods)
-
-
-@contextmanager
-def _on_the_cpu() -> Iterator[None]:
-    with computing(), jax.default_device("cpu"):
-        yield
 
 
 def _costs(fitter: Fitter, missing: Mapping[str, Sequence[Span]]) -> pd.DataFrame:

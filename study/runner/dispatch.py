@@ -7,10 +7,8 @@ import time
 import uuid
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from datetime import timedelta
-from types import FrameType
-from typing import Any, Self
 
 import cloudpickle
 from distributed import Future, KilledWorker
@@ -37,42 +35,37 @@ _DEATHS_BEFORE_STOPPING = 12
 _SECONDS_BETWEEN_LINES = 30
 
 
-class Interruption:
-    """While entered, a first Ctrl-C or SIGTERM is only noted, and a second stops at once."""
+@contextmanager
+def deferring_signals() -> Iterator[Callable[[], None]]:
+    """A first Ctrl-C or SIGTERM is only noted, for the given function to raise. A second Ctrl-C stops at once."""
+    received: list[int] = []
 
-    def __init__(self) -> None:
-        self._requested = False
-        self._previous: dict[int, Any] = {}
-
-    def __enter__(self) -> Self:
-        if threading.current_thread() is threading.main_thread():
-            self._previous = {number: signal.signal(number, self._note) for number in (signal.SIGINT, signal.SIGTERM)}
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        for number, handler in self._previous.items():
-            signal.signal(number, handler)
-
-    def check(self) -> None:
-        if self._requested:
+    def check() -> None:
+        if received:
             raise KeyboardInterrupt
 
-    def _note(self, number: int, _: FrameType | None) -> None:
-        if self._requested and number == signal.SIGINT:
-            raise KeyboardInterrupt
-        self._requested = True
+    def note(number: int, _: object) -> None:
+        if number == signal.SIGINT:
+            check()
+        received.append(number)
+
+    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    with ExitStack() as restore:
+        for number in numbers:
+            restore.callback(signal.signal, number, signal.signal(number, note))
+        yield check
 
 
 class Dispatcher:
     """Runs backlogs on a site. Only a few batches are ever in flight, so memory does not grow with the study."""
 
     def __init__(
-        self, site: Site, pickled_fitter: bytes, writer: StoreWriter, interruption: Interruption, *, untried: int
+        self, site: Site, pickled_fitter: bytes, writer: StoreWriter, check_signals: Callable[[], None], *, untried: int
     ) -> None:
         """`untried` is the number of cell-and-method pairs if no fit has ever worked in this store, else 0."""
         self.site = site
         self.writer = writer
-        self.interruption = interruption
+        self.check_signals = check_signals
         self._run_id = uuid.uuid4().hex
         self.plugin = StudyPlugin(f"study-{self._run_id}", pickled_fitter, on_gpu=site.on_gpu)
         self._untried = untried
@@ -90,7 +83,7 @@ class Dispatcher:
         next_commit, workers, seconds = 0.0, 0, 1.0
         try:
             while backlog.done < backlog.total:
-                self.interruption.check()
+                self.check_signals()
                 if time.monotonic() >= next_commit or self._unwritten_bytes > _MOST_BYTES_UNWRITTEN:
                     began = time.monotonic()
                     self._commit()
@@ -123,7 +116,7 @@ class Dispatcher:
         except queue.Empty:
             return
         arrived += [self._arrivals.get() for _ in range(min(self._arrivals.qsize(), _MOST_ARRIVALS_AT_ONCE - 1))]
-        self.interruption.check()
+        self.check_signals()
         for future, answer in zip(arrived, self.site.answers(arrived), strict=True):
             batch = self._in_flight.pop(future)
             if isinstance(answer, Finished):

@@ -8,8 +8,8 @@ import pytest
 
 from study.counts.plan.request import CountEfforts, count_choices, count_problem
 from study.planning.aims import Bias, IntervalWidth, Power, Rmse
-from study.planning.pilot import Pilot
 from study.planning.planner import Plan
+from study.planning.problem import Pilot
 from study.planning.result import Outlook
 from study.planning.search import DesignSearch, Reading
 

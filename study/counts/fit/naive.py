@@ -11,7 +11,6 @@ from scipy.sparse.linalg import splu
 from scipy.special import ndtri
 
 from ...definition import INTERVAL, Estimate, Estimates
-from ...mixed.formula import Covariates
 from ..data.posing import CountData, OutcomeData
 
 
@@ -61,13 +60,9 @@ def _coefficients(fit: GaussianFit, to_coefficients: np.ndarray) -> Estimate:
     return Estimate(estimate, sd, *(estimate + ndtri(level) * sd for level in INTERVAL))
 
 
-def _design(covariates: Covariates) -> np.ndarray:
-    return np.column_stack([np.ones(len(covariates.basis)), covariates.basis])
-
-
 def naive_estimates(data: CountData) -> Estimates:
     rate = data.response / data.exposure
-    fit = fit_reml(rate, _design(data.covariates), [group.level for group in data.groups])
+    fit = fit_reml(rate, data.covariates.design, [group.level for group in data.groups])
     fixed = fit.coefficients[1:] @ fit.coefficients[1:]
     total = fixed + fit.group_variances.sum() + fit.residual_variance
     estimates = {
@@ -89,7 +84,7 @@ def observed_rates(data: CountData, outcome: OutcomeData) -> np.ndarray:
 def _outcome_estimates(data: CountData, outcome: OutcomeData) -> Estimates:
     rate = observed_rates(data, outcome)
     spread = rate.std(ddof=1) or 1.0
-    fit = fit_reml(outcome.values, np.column_stack([_design(outcome.covariates), rate / spread]))
+    fit = fit_reml(outcome.values, np.column_stack([outcome.covariates.design, rate / spread]))
     explained = fit.coefficients[-1] ** 2
     return {
         "outcome_coefficient_naive": _coefficients(fit, block_diag(outcome.covariates.to_coefficients, 1 / spread)),

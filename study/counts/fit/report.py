@@ -16,6 +16,7 @@ from ...definition import INTERVAL
 from ...design.cells import spread
 from ...engines.diagnostics import REAL_DATA
 from ...io.numbers import significant
+from ..data.posing import OutcomeData
 from .naive import observed_rates
 from .result import SURPRISING, CountFindings
 
@@ -70,7 +71,8 @@ def write_report(fit: CountFindings, path: Path) -> Path:
         page.section("The count as a predictor")
         page.text(f"In {data.outcome.formula.text}, {data.formula.response} is the true rate per unit exposure.")
         page.table(_beside_naive(fit, "outcome_coefficient", "Coefficient"))
-        page.figure(_outcome_figure(fit), "Stochastic error spreads the observed rates, which flattens the naive line.")
+        caption = "Stochastic error spreads the observed rates, which flattens the naive line."
+        page.figure(_outcome_figure(fit, data.outcome), caption)
     if len(shares := _shares(fit)):
         page.section("Repeatability and R²")
         page.text(
@@ -170,9 +172,7 @@ def _shares_figure(shares: pd.DataFrame) -> Figure:
 
 
 @styled()
-def _outcome_figure(fit: CountFindings) -> Figure | None:
-    if not (outcome := fit.data.outcome):
-        return None
+def _outcome_figure(fit: CountFindings, outcome: OutcomeData) -> Figure:
     rates, count = observed_rates(fit.data, outcome), fit.data.formula.response
     lines = {"corrected": ("outcome_coefficient", BLUE), "naive": ("outcome_coefficient_naive", INK)}
     legend = {label: swatch(colour) for label, (_, colour) in lines.items()}

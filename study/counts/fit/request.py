@@ -41,8 +41,6 @@ class _StrictNuts(Nuts):
 
 
 class CountFit(CountFindings):
-    """What `fit_counts` returns."""
-
     def save(self, out: FilePath, *, overwrite: bool = False) -> Path:
         """Write parameters.csv, left_out.csv, posterior.nc and report.html."""
         tables = {"parameters": self.parameters, "left_out": self.left_out}
@@ -161,9 +159,9 @@ def _arrays(posed: CountData, shape: float) -> dict[str, Any]:
 def _form(posed: CountData, priors: Priors) -> ModelForm:
     if not (outcome := posed.outcome):
         return ModelForm(posed.family, priors)
-    number = {group.name: number for number, group in enumerate(posed.groups)}
-    individual = number[outcome.individual] if outcome.individual else None
-    return ModelForm(posed.family, priors, individual, tuple(number[name] for name in outcome.rate_groups))
+    names = [group.name for group in posed.groups]
+    individual = names.index(outcome.individual) if outcome.individual else None
+    return ModelForm(posed.family, priors, individual, tuple(map(names.index, outcome.rate_groups)))
 
 
 def _replicates(target: Target, key: jax.Array, arrays: Data, draws: Data) -> np.ndarray:

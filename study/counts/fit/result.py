@@ -42,8 +42,9 @@ class CountFindings:
     def of(cls, data: CountData, estimates: Estimates, draws: Data, replicates: np.ndarray, priors: Priors) -> Self:
         estimates = {name.removeprefix(REPORTED): estimate for name, estimate in estimates.items()}
         estimates |= naive_estimates(data)
-        rows = [_rows(data, name, estimates[name]) for name in sorted(estimates, key=_place)]
-        parameters = pd.concat(rows, ignore_index=True)
+        # The outcome first, and coefficients before the rest.
+        names = sorted(estimates, key=lambda name: (not name.startswith("outcome_"), "coefficient" not in name, name))
+        parameters = pd.concat([_rows(data, name, estimates[name]) for name in names], ignore_index=True)
         return cls(parameters, _posterior(data, draws), _checks(data, replicates), replicates, data, priors)
 
     @property
@@ -101,11 +102,6 @@ class CountFindings:
     def __repr__(self) -> str:
         table = self.parameters.to_string(index=False, float_format="{:.4g}".format, na_rep="")
         return "\n".join([self.data.formula.text, table, *filter(None, [self.verdict]), *self.notes])
-
-
-def _place(name: str) -> tuple[bool, bool, str]:
-    """The outcome first, and coefficients before the rest."""
-    return not name.startswith("outcome_"), "coefficient" not in name, name
 
 
 def _axis(data: CountData, name: str) -> tuple[str, list[str]]:

@@ -26,7 +26,7 @@ from ...mixed.effects import sample_effects
 from ...mixed.model import OutcomeLine, observe_count_and_outcome, sample_outcome
 from ...mixed.priors import Priors
 from ...mixed.quadrature import Joint, find_mode, integrate_log_rate, stage
-from ...planning.pilot import drawn
+from ...planning.problem import drawn
 from ..scales import cv_of, shares_on_scales
 from ..studies import repeatability
 from ..studies.models import correlation_hints, standardised

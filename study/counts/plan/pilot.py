@@ -8,8 +8,7 @@ from ...definition import INTERVAL
 from ...errors import InputError, require_known
 from ...io.durations import in_words
 from ...io.numbers import significant
-from ...planning.pilot import Pilot
-from ...planning.problem import Aside
+from ...planning.problem import Aside, Pilot
 from ..data.posing import CountData
 from ..fit.result import CountFindings
 from ..scales import biological_share

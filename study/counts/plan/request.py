@@ -27,9 +27,8 @@ from ...planning.options import (
     require_costs,
     require_options,
 )
-from ...planning.pilot import Pilot
 from ...planning.planner import Plan, make_plan
-from ...planning.problem import Choices, Problem
+from ...planning.problem import Choices, Pilot, Problem
 from ...planning.search import Pace
 from ..data.posing import pose
 from ..fit.request import fit_counts

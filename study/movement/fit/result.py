@@ -26,8 +26,6 @@ _OUTLIER_CHANCE = 0.001
 
 
 class TrackFit(TrackTables):
-    """What `fit_tracks` returns."""
-
     def save(self, out: FilePath, *, overwrite: bool = False) -> Path:
         """Write the tables, the posterior and the report into a folder."""
         from ..report.page import write_tracks_report  # matplotlib is slow to import

@@ -143,9 +143,7 @@ def cells_of(tracks: Tracks, records: Sequence[ChainRecord]) -> int:
     return int(np.prod(Grid.of(tracks.first[chosen]).shape))
 
 
-@partial(jax.jit, static_argnums=0)
-def _start(kernel: GibbsKernel, key: jax.Array, layout: Layout, warmup: int) -> GibbsState:
-    return kernel.init(key, warmup, None, (layout,), {})
+_start = jax.jit(GibbsKernel.init, static_argnums=0)
 
 
 @partial(jax.jit, static_argnums=0, compiler_options={"xla_cpu_prefer_vector_width": 512})
@@ -154,7 +152,7 @@ def _advance(kernel: GibbsKernel, state: GibbsState, layout: Layout, thinning: i
 
     def sweep(index: jax.Array, carry: tuple[Any, ...]) -> tuple[Any, ...]:
         state, draws, total = carry
-        state = kernel.sample(state, (layout,), {})
+        state = kernel.sample(state, layout)
         draws = jax.tree.map(lambda past, now: past.at[index // thinning].set(now), draws, state.draw)
         return state, draws, total + state.transient
 

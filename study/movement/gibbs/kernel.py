@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from numpyro.infer.mcmc import MCMCKernel
 
 from ...engines.splitmix import fast_key
 from ..plane import Matrix, Vector
@@ -76,10 +75,10 @@ class GibbsState(NamedTuple):
 
 
 @dataclass(frozen=True)
-class GibbsKernel(MCMCKernel):
-    """Samples the posterior of `Switching` with these priors. Its one model argument is a `Layout`.
+class GibbsKernel:
+    """Samples the posterior of `Switching` with these priors.
 
-    The layout's chains advance together, as one NumPyro chain. Separate fits are fits of one member each.
+    A layout's chains advance together. Separate fits are fits of one member each.
     """
 
     priors: MovementPriors
@@ -87,19 +86,9 @@ class GibbsKernel(MCMCKernel):
     thorough: bool = False
     """For fixes with times: also move the parameters with the path integrated out, at three times the cost"""
 
-    @property
-    def sample_field(self) -> str:
-        return "draw"
-
-    def postprocess_fn(self, model_args: Any, model_kwargs: Any) -> Any:
-        return Draw.named
-
-    def init(
-        self, rng_key: jax.Array, num_warmup: int, init_params: Any, model_args: tuple[Layout], model_kwargs: Any
-    ) -> GibbsState:
+    def init(self, key: jax.Array, layout: Layout, warmup: int) -> GibbsState:
         """Start from the layout's rough path, and from parameters scattered about plausible values."""
-        (layout,) = model_args
-        shared_key, own_key, key = jax.random.split(fast_key(jax.random.key_data(rng_key)), 3)
+        shared_key, own_key, key = jax.random.split(fast_key(jax.random.key_data(key)), 3)
         log_step = _log_step(layout)
         shared = len(_START), len(log_step), 1, layout.chains
         scattered = jax.random.normal(shared_key, shared, jnp.float32) * _START_SD + _START
@@ -117,13 +106,12 @@ class GibbsKernel(MCMCKernel):
             jnp.zeros(layout.depth.shape),
             None if fixes is None else jax.tree.map(jnp.ones_like, fixes.df),
             tuple(jnp.full(shape, LONGEST_STEP / 2, float) for shape in sizes),
-            jnp.full(log_step.shape, num_warmup, int),
+            jnp.full(log_step.shape, warmup, int),
             key,
         )
 
-    def sample(self, state: GibbsState, model_args: tuple[Layout], model_kwargs: Any) -> GibbsState:
+    def sample(self, state: GibbsState, layout: Layout) -> GibbsState:
         """One sweep: the states, the parameters, the error weights with ψ, and the locations."""
-        (layout,) = model_args
         key, state_key, parameter_key, fix_key, jump_key, flip_key, *path_keys = jax.random.split(state.key, 8)
         step, previous = steps_of(layout, state.path)
 

@@ -13,15 +13,13 @@ from ...io.output import terminal
 from ...io.wording import counted, money
 from ...planning.aims import Aim, Bias, IntervalWidth, Rmse, aim_of
 from ...planning.options import EffortLevels, Running, crossed, ladder, numbers, record, require_costs, require_options
-from ...planning.pilot import Pilot
 from ...planning.planner import Plan, make_plan
-from ...planning.problem import Choices, Problem
+from ...planning.problem import Choices, Pilot, Problem
 from ...planning.search import Pace
 from ..argos import USUAL_SHARES
 from ..process import PARAMETERS
 from ..simulator import simulate
-from .pilot import Fitted, Tracking, pilot_from
-from .simulation import movement_study
+from .simulation import Fitted, Tracking, movement_study, pilot_from
 
 _TAGS = {"argos": "Argos", "gps": "GPS"}
 _FACTORS = parameters_of(simulate)

@@ -14,8 +14,7 @@ from ...io.arguments import FilePath
 from ...io.durations import exactly
 from ...io.wording import plural
 from ..tables import TrackTables
-from .checks import by_error, path_check, residual_levels, switching, traces
-from .maps import against_time, maps
+from .figures import against_time, by_error, maps, path_check, residual_levels, switching, traces
 
 _MOST_ANIMALS, _IN_A_FIGURE = 24, 6
 _MEANINGS = (
