@@ -3,7 +3,6 @@ import pandas as pd
 import pytest
 import xarray as xr
 
-from study.engines.diagnostics import REAL_DATA
 from study.movement.reader import read_tracks
 from study.movement.report.figures import against_time, maps, residual_levels
 from study.movement.report.page import write_tracks_report
@@ -33,7 +32,7 @@ def fit():
     }
     return TrackTables(
         **{"pooling": "joint", "step": pd.Timedelta("6h"), "converged": False, "chains": 2, "sweeps": 9, "notes": []},
-        **{"thresholds": REAL_DATA, "projection": data.projection, "left_out": data.left_out},
+        **{"projection": data.projection, "left_out": data.left_out},
         **{"states": states, "parameters": parameters, "fixes": fixes},
         animals=pd.DataFrame({"id": IDS, "status": "ok", "reason": "", "start": pd.NaT}),
         switching=[Switches(unit, "separate" if unit else "joint", along, along, True) for unit in ("", *IDS)],
