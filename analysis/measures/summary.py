@@ -70,7 +70,10 @@ def _open_results(source: "FilePath | xr.Dataset") -> Source:
         return Source.of_store(Store.open(source))
     if "factors" not in getattr(source, "attrs", ()):
         raise InputError(f"Give a store, what study.run returned, or a tidy table, not a {type(source).__name__}.")
-    from study.store.dataset import as_rows, store_behind  # it loads Dask, which the holder of a Dataset already has
+    from study.store.dataset import (
+        as_rows,
+        store_behind,  # it loads Dask, which the holder of a Dataset already has
+    )
 
     if store := store_behind(source):
         return Source.of_store(store)

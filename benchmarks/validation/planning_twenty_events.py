@@ -8,7 +8,7 @@ from itertools import product
 from pathlib import Path
 
 import study
-from study.counts.plan.model import QUANTITIES, count_study
+from study.counts.plan.simulation import QUANTITIES, count_study
 
 RULE, ENDLESS, NEAR = 20, 100_000, 1.25
 EVENTS = (2, 3, 5, 8, 12, RULE, 30, 50, 80, 120, 200, 300, 500, 1000)

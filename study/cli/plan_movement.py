@@ -1,15 +1,6 @@
 from argparse import ArgumentParser, Namespace
 
-from .options import (
-    RANGES,
-    add_aim,
-    add_costs,
-    add_repeatable,
-    add_running,
-    finish,
-    numbers_from,
-    options_of,
-)
+from .options import RANGES, add_aim, add_costs, add_repeatable, add_running, finish, numbers_from, options_of
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -21,8 +21,8 @@ def main(arguments: Namespace) -> int:
     import numpy as np
 
     from ..design.cells import describe
-    from ..io.folders import save_posterior
     from ..io.output import replacing
+    from ..io.posterior import save_posterior
     from ..runner.replaying import Replayer
     from ..store.reading import Store, beside
 

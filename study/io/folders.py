@@ -1,16 +1,15 @@
-"""The folders that fits and plans are written to, with posterior draws in the layout that ArviZ reads."""
+"""The folders that fits and plans are written to."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
 
-import numpy as np
 import pandas as pd
 import xarray as xr
 
 from ..errors import InputError
 from .arguments import FilePath
-from .output import replacing, write_csv
+from .output import write_csv
+from .posterior import save_posterior
 
 
 def output_folder(path: FilePath, overwrite: bool = False) -> Path:
@@ -42,30 +41,3 @@ def write_folder(
         save_posterior(posterior, folder / "posterior.nc")
     report(folder / "report.html")
     return folder
-
-
-def posterior_tree(
-    draws: Mapping[str, Any],
-    *,
-    dims: Mapping[str, Sequence[str]] | None = None,
-    coords: Mapping[str, Any] | None = None,
-    observed: Mapping[str, Any] | None = None,
-) -> xr.DataTree:
-    """Label draws shaped (chain, draw, ...). `dims` names a variable's further axes, and `coords` labels them."""
-
-    def labelled(arrays: Mapping[str, Any], leading: tuple[str, ...]) -> xr.Dataset:
-        variables = {}
-        for name, values in arrays.items():
-            unnamed = [f"{name}_dim_{axis}" for axis in range(np.ndim(values) - len(leading))]
-            variables[name] = ((*leading, *(dims or {}).get(name, unnamed)), np.asarray(values))
-        group = xr.Dataset(variables)
-        return group.assign_coords({dim: (coords or {}).get(str(dim), np.arange(n)) for dim, n in group.sizes.items()})
-
-    groups = {"posterior": labelled(draws, ("chain", "draw")), "observed_data": labelled(observed or {}, ())}
-    return xr.DataTree.from_dict({name: group for name, group in groups.items() if group})
-
-
-def save_posterior(tree: xr.DataTree, path: FilePath) -> None:
-    """Write a NetCDF file for `arviz.from_netcdf` or `xarray.open_datatree`."""
-    with replacing(path) as scratch:
-        tree.to_netcdf(scratch, engine="h5netcdf")

@@ -21,10 +21,11 @@ from ..runner.campaign import Campaign
 from ..runner.goals import Goals
 from ..store.reading import Store
 from .aims import IntervalWidth
+from .chance import outlook
 from .options import STORES, Running
 from .problem import Problem
 from .report import write_report
-from .result import PlanFindings, outlook
+from .result import PlanFindings
 from .search import DesignSearch, Reading
 
 

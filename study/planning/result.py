@@ -1,25 +1,19 @@
-"""A finished plan: its recommendation in words, its outlook, and its table of every candidate."""
+"""A finished plan: its recommendation in words, and its table of every candidate."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtri
-from scipy.stats import rankdata
 
 from ..definition import INTERVAL
 from ..io.wording import amount, money, percent
-from .aims import Aim, IntervalWidth
+from .aims import IntervalWidth
+from .chance import LIKELY, Outlook
 from .problem import Problem
 from .search import DesignSearch, is_sound
-from .surrogate import Surrogate
 
-LIKELY = 0.8
-_SURFACES = 400
-_SCORE_AT_EDGE = 2.5
 _NEAR_IN_COST, _NEAR_IN_MEASURE = 1.15, 0.05
 _FEWEST_ALTERNATIVES, _MOST_ALTERNATIVES = 3, 8
 _TOO_UNSURE = 2.0  # a ratio of standard errors, and so a fourfold one of sample sizes
@@ -29,43 +23,6 @@ _TROUBLES = {
     "n_unconverged": "did not converge, and are included",
     "n_without_interval": "gave no interval, as on a boundary, and count as ruling nothing out",
 }
-
-
-class Outlook(NamedTuple):
-    """A design's prospects over the pilot's posterior."""
-
-    lower: float
-    upper: float
-    """The measure lies between these with probability 0.8."""
-    likely: float
-    """The measure is at least this good with probability `LIKELY`."""
-    chance: float
-    """That the target is met. NaN without a target, as are the next two."""
-    chance_lower: float
-    chance_upper: float
-    """A 90% interval for the chance, from the Monte Carlo noise that is left."""
-
-
-def outlook(aim: Aim, draws: Mapping[str, np.ndarray], terms: pd.Series, drawn: pd.Series, seed: int) -> Outlook:
-    """`terms` and `drawn`, the number of the draw, are indexed by replicate.
-
-    Each replicate has a draw of its own, so its term of the measure is one noisy look at it under that draw. A
-    regression on the drawn parameters averages the Monte Carlo noise away.
-    """
-    terms = terms[np.isfinite(terms)]
-    ranks = rankdata(np.stack(list(draws.values()), axis=1), axis=0)
-    surrogate = Surrogate(np.clip(ndtri((ranks - 0.5) / len(ranks)) / _SCORE_AT_EDGE, -1, 1), slope_sd=None)
-    centre, spread = terms.mean(), max(terms.std(), 1e-12)
-    at, values = drawn[terms.index].to_numpy(int), ((terms - centre) / spread).to_numpy()
-    generator, noise = np.random.default_rng(seed), 1.0
-    for _ in range(3):  # the noise is what the parameters leave unexplained
-        surfaces = surrogate.sample(at, values, np.full(len(at), noise), _SURFACES, generator)
-        noise = max(np.sqrt(((surfaces[:20, at] - values) ** 2).mean()), 1e-3)
-    measures = aim.from_smoothed(centre + spread * surfaces, centre)
-    lower, upper = np.quantile(measures, (0.1, 0.9))
-    likely = np.quantile(np.abs(measures), 1 - LIKELY if aim.is_share else LIKELY)
-    chances = np.full(1, np.nan) if aim.target is None else aim.is_met(measures).mean(1)
-    return Outlook(*map(float, (lower, upper, likely, chances.mean(), *np.quantile(chances, (0.05, 0.95)))))
 
 
 @dataclass(frozen=True, repr=False)

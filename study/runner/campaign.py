@@ -1,46 +1,37 @@
 """Bring a store up to a design: check that they agree, find what is missing, and have it done."""
 
-import io
-import marshal
-import sys
-import time
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
 from importlib.metadata import version
 from platform import python_version
-from types import CodeType
 from typing import Any
 
-import cloudpickle
 import jax
 import numpy as np
 import pandas as pd
 from rich.console import Console
 
-from ..design.loading import is_users_file, user_code
 from ..design.resolving import Design, differences
 from ..engines.computing import computing
 from ..errors import InputError, require_known
 from ..store.layout import level_order
 from ..store.reading import Store
 from ..store.records import Outcome
-from ..store.writing import StoreWriter, compressed_size, stored_attributes
+from ..store.writing import StoreWriter, stored_attributes
 from .backlog import Backlog, spans_where
-from .batches import Batch, Span
-from .dispatch import Dispatcher, deferring_signals, progress_display
+from .batches import Span
+from .dispatch import Dispatcher, deferring_signals
 from .fitting import Fitter
+from .forecast import forecast
 from .goals import Goals
 from .joined import JoinedSite
 from .local import LocalSite
 from .preflight import Outline, outline_methods
+from .progress import progress_display
+from .shipping import pickle_with_users_files
 from .sites import Site
 from .worker import RESULT_LIBRARIES
-
-_CELLS_SAMPLED = 3
-_LEAST_SECONDS_TIMED = 0.075
-_MOST_FITS_TIMED = 4096
-_SECONDS_FOR_A_METHOD = 15
 
 
 class Campaign:
@@ -64,7 +55,7 @@ class Campaign:
         ]
         with computing(), jax.default_device("cpu"):
             self._outlines()
-            return _costs(self.fitter, self._missing(store, cells))
+            return forecast(self.fitter, self._missing(store, cells))
 
     def run(self, goals: Goals) -> None:
         """Do what is missing, round after round, on workers that start only if there is something to do."""
@@ -174,61 +165,3 @@ def _site(design: Design) -> Site:
 def _has_outcome(store: Store, methods: Sequence[str], codes: Sequence[Outcome]) -> bool:
     cells = range(len(store.levels))
     return any(np.isin(store.outcomes(cell, method), codes).any() for cell in cells for method in methods)
-
-
-def _costs(fitter: Fitter, missing: Mapping[str, Sequence[Span]]) -> pd.DataFrame:
-    """For each method: the fits to do, and their core-hours and megabytes, from a short sample timed here."""
-    rows = []
-    for method, spans in missing.items():
-        sizes = np.array([len(span.replicates) for span in spans], int)
-        # The middle of each third of the work, so that large cells count for more.
-        places = np.searchsorted(sizes.cumsum(), (np.arange(_CELLS_SAMPLED) + 0.5) / _CELLS_SAMPLED * sizes.sum())
-        began = time.monotonic()
-        samples: list[tuple[float, float]] = []
-        for place in dict.fromkeys(places[[1, 0, 2]].tolist() if spans else []):  # the middle one first
-            if not samples or time.monotonic() - began < _SECONDS_FOR_A_METHOD:
-                samples.append(_sample(fitter, method, spans[place]))
-        seconds, size = np.mean(samples, axis=0) if samples else (0.0, 0.0)
-        rows.append((method, sizes.sum(), seconds, sizes.sum() * seconds / 3600, sizes.sum() * size / 1e6))
-    return pd.DataFrame(rows, columns=["method", "fits", "seconds_per_fit", "core_hours", "megabytes"])
-
-
-def _sample(fitter: Fitter, method: str, span: Span) -> tuple[float, float]:
-    """Core-seconds and stored bytes for one fit."""
-    count = fitter.width(method, span.levels)
-    fitter.run(Batch(method, (span._replace(replicates=range(count)),)))  # compiles
-    while True:
-        began, busy = time.perf_counter(), time.process_time()
-        results = fitter.run(Batch(method, (span._replace(replicates=range(count)),))).results
-        # JAX may use several cores here, and a fit that waits still holds its worker.
-        seconds = max(time.process_time() - busy, time.perf_counter() - began)
-        if seconds > _LEAST_SECONDS_TIMED or count >= _MOST_FITS_TIMED:
-            return seconds / count, compressed_size(results) / count
-        count *= 4
-
-
-class _Pickler(cloudpickle.Pickler):
-    def reducer_override(self, value: Any) -> Any:
-        if isinstance(value, CodeType):  # cloudpickle would drop the file's name, which failure messages quote
-            return marshal.loads, (marshal.dumps(value),)
-        return super().reducer_override(value)
-
-
-def pickle_with_users_files(fitter: Fitter) -> bytes:
-    """Pack a study for workers: the user's modules travel by value, and installed ones by name."""
-    modules = [
-        module
-        for name, module in list(sys.modules.items())
-        if name == getattr(module, "__name__", None) and name.partition(".")[0] != "study"
-        if isinstance(filename := vars(module).get("__file__"), str) and is_users_file(filename)
-        if name not in cloudpickle.list_registry_pickle_by_value()
-    ]
-    for module in modules:
-        cloudpickle.register_pickle_by_value(module)
-    try:
-        with user_code("The study cannot be sent to workers"), io.BytesIO() as parcel:
-            _Pickler(parcel).dump(fitter)
-            return parcel.getvalue()
-    finally:
-        for module in modules:
-            cloudpickle.unregister_pickle_by_value(module)

@@ -1,4 +1,4 @@
-"""The driver's loop: keep workers fed, write what they return, show progress, and stop safely."""
+"""The driver's loop: keep workers fed, write what they return, and stop safely."""
 
 import queue
 import signal
@@ -7,17 +7,13 @@ import time
 import uuid
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
-from datetime import timedelta
+from contextlib import ExitStack, contextmanager
 
 import cloudpickle
 from distributed import Future, KilledWorker
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TextColumn
 
 from ..design.loading import explain
 from ..errors import StudyError
-from ..io.wording import plural
 from ..store.records import STATUS, Outcome, Results
 from ..store.writing import StoreWriter
 from .backlog import Backlog
@@ -32,7 +28,6 @@ _MOST_ARRIVALS_AT_ONCE = 64
 _FAILURES_BEFORE_STOPPING = 30
 _PAIRS_BEFORE_STOPPING = 8
 _DEATHS_BEFORE_STOPPING = 12
-_SECONDS_BETWEEN_LINES = 30
 
 
 @contextmanager
@@ -176,30 +171,3 @@ def _batch_seconds(backlog: Backlog, workers: int) -> float:
     relaxed = max(2.0, workers / 40)
     left = backlog.seconds_left()
     return relaxed if left is None else min(relaxed, max(left / (4 * max(workers, 1)), 0.2))
-
-
-@contextmanager
-def progress_display(console: Console) -> Iterator[Callable[[Backlog, int], None]]:
-    """Shows how far a run has got: a bar on a terminal, and an occasional line in a log."""
-    is_live = console.is_terminal or console.is_jupyter
-    bar = Progress(BarColumn(), TextColumn("{task.description}"), console=console, transient=True, disable=not is_live)
-    task = bar.add_task("starting workers", total=None)
-    next_line = time.monotonic() + _SECONDS_BETWEEN_LINES / 6
-
-    def show(backlog: Backlog, workers: int) -> None:
-        nonlocal next_line
-        seconds = backlog.seconds_left()
-        if not workers:
-            outlook = "waiting for workers"
-        elif seconds is None:
-            outlook = "compiling"
-        else:
-            outlook = f"{workers} {plural(workers, 'worker')}, about {timedelta(seconds=round(seconds / workers))} left"
-        text = f"{backlog.done:,} of {backlog.total:,} fits; {outlook}"
-        bar.update(task, description=text, completed=backlog.done, total=backlog.total)
-        if not is_live and time.monotonic() >= next_line:
-            console.print(text)
-            next_line = time.monotonic() + _SECONDS_BETWEEN_LINES
-
-    with bar if is_live else nullcontext():
-        yield show

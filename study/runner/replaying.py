@@ -18,7 +18,7 @@ from ..design.seeds import key_words
 from ..engines.computing import computing
 from ..errors import InputError, require_known
 from ..io.arguments import FilePath, Range, checked
-from ..io.folders import posterior_tree
+from ..io.posterior import posterior_tree
 from ..store.layout import column_name
 from ..store.reading import Store
 from ..store.records import STATISTICS, Outcome

@@ -7,7 +7,8 @@ from numpyro import handlers
 from scipy import stats
 from scipy.special import logsumexp
 
-from study.counts.plan.model import balanced_model, count_study, regression
+from study.counts.plan.model import balanced_model, regression
+from study.counts.plan.simulation import count_study
 
 VALUES = {"hours": 0.5, "rate": 12.0, "cv": 0.6, "r2": 0.3, "repeatability": 0.4, "covariate": "individual"}
 

@@ -7,8 +7,9 @@ import pytest
 from scipy import stats
 
 import study
-from study.io.folders import posterior_tree, save_posterior
-from study.movement.plan.simulation import movement_study, pilot_from
+from study.io.posterior import posterior_tree, save_posterior
+from study.movement.plan.pilot import pilot_from
+from study.movement.plan.simulation import movement_study
 
 VALUES = {"gamma1": 0.9, "gamma2": 0.2, "theta1": 0.0, "theta2": 3.0, "alpha11": 0.9, "alpha21": 0.1, "rho": 0.0}
 VALUES |= {"sigma_x": 4.0, "sigma_y": 5.0}

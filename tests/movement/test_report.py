@@ -4,7 +4,8 @@ import pytest
 import xarray as xr
 
 from study.movement.reader import read_tracks
-from study.movement.report.figures import against_time, maps, residual_levels
+from study.movement.report.checks import residual_levels
+from study.movement.report.maps import against_time, maps
 from study.movement.report.page import write_tracks_report
 from study.movement.tables import Switches, TrackTables
 

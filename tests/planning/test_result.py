@@ -8,9 +8,9 @@ import pytest
 
 from study.counts.plan.request import CountEfforts, count_choices, count_problem
 from study.planning.aims import Bias, IntervalWidth, Power, Rmse
+from study.planning.chance import Outlook
 from study.planning.planner import Plan
 from study.planning.problem import Pilot
-from study.planning.result import Outlook
 from study.planning.search import DesignSearch, Reading
 
 STATED = Pilot({"rate": 6.0, "cv": 0.5, "r2": 0.3, "repeatability": 0.5}, {})

@@ -7,8 +7,8 @@ from scipy.special import ndtr
 
 from study import StudyError
 from study.planning.aims import Bias, IntervalWidth, Power, Rmse
+from study.planning.chance import outlook
 from study.planning.options import crossed, ladder
-from study.planning.result import outlook
 from study.planning.search import DesignSearch, Pace, Reading
 
 PACE = Pace(scouts=20, rounds=4, visits=5, replicates=512, work=400_000, unit=64)

@@ -9,7 +9,7 @@ import xarray as xr
 
 from ...definition import INTERVAL, Data, Estimate, Estimates
 from ...engines.diagnostics import REAL_DATA
-from ...io.folders import posterior_tree
+from ...io.posterior import posterior_tree
 from ...mixed.priors import Priors
 from ..data.posing import CountData
 from .model import REPORTED

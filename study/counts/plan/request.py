@@ -33,8 +33,8 @@ from ...planning.search import Pace
 from ..data.posing import pose
 from ..fit.request import fit_counts
 from ..studies.simulator import ExpectedCv
-from .model import QUANTITIES, Question, count_study
 from .pilot import arithmetic, by_moments, individual_of, pilot_from
+from .simulation import QUANTITIES, Question, count_study
 
 _AIMS = (Rmse, Bias, IntervalWidth, Power)
 _FAMILY = "poisson_lognormal"

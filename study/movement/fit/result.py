@@ -11,7 +11,8 @@ from scipy.special import stdtr
 from ...engines.diagnostics import REAL_DATA
 from ...errors import StudyError
 from ...io.arguments import FilePath
-from ...io.folders import posterior_tree, write_folder
+from ...io.folders import write_folder
+from ...io.posterior import posterior_tree
 from ..data.projection import nearest_turn
 from ..gibbs.engine import GibbsFit, equally_many_draws, summarise_path
 from ..model import Switching

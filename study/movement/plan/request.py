@@ -19,7 +19,8 @@ from ...planning.search import Pace
 from ..argos import USUAL_SHARES
 from ..process import PARAMETERS
 from ..simulator import simulate
-from .simulation import Fitted, Tracking, movement_study, pilot_from
+from .pilot import Fitted, Tracking, pilot_from
+from .simulation import movement_study
 
 _TAGS = {"argos": "Argos", "gps": "GPS"}
 _FACTORS = parameters_of(simulate)

@@ -14,7 +14,8 @@ from ...io.arguments import FilePath
 from ...io.durations import exactly
 from ...io.wording import plural
 from ..tables import TrackTables
-from .figures import against_time, by_error, maps, path_check, residual_levels, switching, traces
+from .checks import by_error, path_check, residual_levels, switching, traces
+from .maps import against_time, maps
 
 _MOST_ANIMALS, _IN_A_FIGURE = 24, 6
 _MEANINGS = (
