@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import IntEnum, auto
 from math import nan
 from statistics import NormalDist
 from typing import Any, ClassVar, NamedTuple, Self
@@ -18,6 +19,23 @@ Data = Mapping[str, Any]
 """Named arrays. In a group of data sets, each has a leading replicate axis."""
 
 
+class Trouble(IntEnum):
+    """Why a fit did not converge, or gave no estimate, from the mildest to the gravest."""
+
+    NONE = 0
+    CHAINS = auto()
+    FEW_DRAWS = auto()
+    DIVERGENT = auto()
+    INTERVAL = auto()
+    APPROXIMATION = auto()
+    SEARCH = auto()
+    MODES = auto()
+    UNIDENTIFIED = auto()
+    INFINITE = auto()
+    STUCK = auto()
+    IMPOSSIBLE = auto()
+
+
 class Estimate(NamedTuple):
     """One quantity's summary. The fields broadcast against `estimate`; the interval is 95%.
 
@@ -31,6 +49,8 @@ class Estimate(NamedTuple):
     rhat: Any = nan
     ess: Any = nan
     converged: Any = True
+    trouble: Any = 0
+    """An engine's `Trouble` code."""
 
 
 Estimates = dict[str, Estimate]
@@ -48,6 +68,9 @@ class Method(ABC):
 
     one_at_a_time: ClassVar[bool] = False
     """True if `fit` loops over its data sets in Python, so that a group need not be complete."""
+
+    fits_each_alone: ClassVar[bool] = False
+    """True if a data set's result is the same to the last bit in a group of any size."""
 
     def width(self, size: int) -> int:
         """How many data sets of `size` numbers to fit side by side on one CPU core: a power of two."""

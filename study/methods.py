@@ -1,6 +1,6 @@
 """The three kinds of method: a NumPyro model with an engine, a compiled function, and a plain function."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from copy import copy
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
@@ -11,12 +11,13 @@ import numpy as np
 from numpyro import handlers
 
 from .definition import Data, Estimate, Estimates, Method, by_name
-from .engines import Laplace, MaximumLikelihood, Nuts
+from .engines import ENGINES
 from .engines.base import Engine, Target
 from .engines.generators import generator, global_generators_restored, seed_global_generators
 from .engines.lanes import lanes_for
 from .engines.model_checks import CheckedSites, require_observations
-from .engines.unconstrained import Unconstrained
+from .engines.structure import latent_sites
+from .engines.survey import survey_of
 from .errors import InputError, require_known
 from .io.arguments import REQUIRED, arguments_for, checked, parameters_of
 
@@ -29,9 +30,11 @@ class Model(Method):
     """A NumPyro model and the engine that fits it.
 
     model: its arguments name entries of the data; keyword-only arguments with defaults are its priors.
-    engine: "nuts", "laplace" or "ml", or an `Engine` with settings of its own.
-    quantities: the sample or deterministic sites to report; by default every unobserved one.
+    engine: "auto", "nuts", "laplace", "ml" or "reml", or an `Engine` with settings of its own.
+    quantities: the sample or deterministic sites to report; by default every one that is not discrete or observed.
     medians: the quantities to estimate by their posterior median, and not their mean.
+    integrate: the latent sites, where the model does not show them; [] for none at all.
+    fixed_effects: for REML, where the model does not show them.
     engines: further engines that a design may choose by name.
     priors: values for the model's keyword-only arguments.
     generate: for calibrating a model that cannot draw its own data, `generate(key, data, **priors) -> (data, truth)`
@@ -39,16 +42,21 @@ class Model(Method):
     """
 
     model: Callable[..., Any]
-    engine: Engine | str = "nuts"
+    engine: Engine | str = "auto"
     quantities: Sequence[str] = field(default=(), kw_only=True)
     medians: Sequence[str] = field(default=(), kw_only=True)
+    integrate: Sequence[str] | None = field(default=None, kw_only=True)
+    fixed_effects: Sequence[str] | None = field(default=None, kw_only=True)
     engines: Sequence[Engine] = field(default=(), kw_only=True)
     priors: Mapping[str, Any] = field(default_factory=dict, kw_only=True)
     generate: Callable[..., tuple[Data, Data]] | None = field(default=None, kw_only=True)
+    fits_each_alone: ClassVar[bool] = True
 
     @property
     def target(self) -> Target:
-        return Target(self.model, tuple(self._priors().items()), _names(self.quantities), _names(self.medians))
+        latent, fixed = (None if names is None else _names(names) for names in (self.integrate, self.fixed_effects))
+        priors = tuple(self._priors().items())
+        return Target(self.model, priors, _names(self.quantities), _names(self.medians), latent, fixed)
 
     @property
     def fitter(self) -> Engine:
@@ -62,32 +70,39 @@ class Model(Method):
         return self.fitter.width(size)
 
     def fit(self, keys: jax.Array, data: Data) -> Estimates:
-        return self.fitter.fit(self.target, keys, self.arguments(data))
+        arguments = self.arguments(data)
+        if uneven := [name for name, values in arguments.items() if values.dtype == object]:
+            raise InputError(f"the shape of {uneven[0]} differs from one replicate to the next")
+        return self.fitter.fit(self.target, keys, arguments)
 
     def draws(self, key: jax.Array, data: Data) -> dict[str, Any] | None:
         return self.fitter.draws(self.target, key, self.arguments(data))
 
     def outline(self, data: Data) -> dict[str, tuple[int, ...]]:
-        target = self.target
+        target, arguments = self.target, self.arguments(data)
 
-        def reported_values(arguments: Data) -> dict[str, Any]:
+        def check_sites(arguments: Data) -> None:
             seeded = handlers.substitute(handlers.seed(target, 0), substitute_fn=_feasible_value)
             with CheckedSites():
                 trace = handlers.trace(seeded).get_trace(**arguments)
             unfilled = [name for name, given in parameters_of(self.model).items() if given.default is None]
             require_observations(trace, [name for name in unfilled if name not in arguments], data)
-            for name in target.reported(trace):
-                require_known(name, trace, "site to report")
-            for name in target.medians:
-                require_known(name, target.reported(trace), "quantity in medians")
-            if isinstance(self.fitter, Nuts | Laplace | MaximumLikelihood):
-                Unconstrained(target, arguments)  # refuses what these engines cannot move
-            return {name: trace[name]["value"] for name in target.reported(trace)}
 
-        return {name: value.shape for name, value in jax.eval_shape(reported_values, self.arguments(data)).items()}
+        jax.eval_shape(check_sites, arguments)
+        survey = survey_of(target, arguments)
+        for name in target.medians:
+            require_known(name, survey.reported, "quantity in medians")
+        latent_sites(target, survey)  # refuses an unknown name
+        return survey.reported
+
+    def vet(self, data: Data, truths: Collection[str]) -> None:
+        """Refuse what would go wrong silently, given one real data set and the names of its true values."""
+        self.fitter.vet(self.target, self.arguments(data), truths)
 
     def code(self) -> tuple[Any, ...]:
-        return self.model, type(self.fitter), self.target.quantities, self.target.medians, self.generate
+        target = self.target
+        sites = target.quantities, target.medians, target.integrate, target.fixed_effects
+        return self.model, type(self.fitter), *sites, self.generate
 
     def settings(self) -> dict[str, dict[str, Any]]:
         engine: Any = self.fitter
@@ -121,7 +136,7 @@ class Model(Method):
 
     def _engine_named(self, name: str) -> Engine:
         own = () if isinstance(self.engine, str) else (self.engine,)
-        engines = {engine.name: engine for engine in (Nuts(), Laplace(), MaximumLikelihood(), *self.engines, *own)}
+        engines = {engine.name: engine for engine in (*ENGINES, *self.engines, *own)}
         require_known(name, engines, "engine")
         return engines[name]
 
@@ -157,7 +172,8 @@ class Compiled(Method):
         return (self.function,)
 
     def fit(self, keys: jax.Array, data: Data) -> Estimates:
-        return _sound(_apply_to_group(self.function, keys, data))
+        wanted = arguments_for(self.function, data, "data entry", given=["key"])
+        return _sound(_apply_to_group(self.function, keys, wanted))
 
     def outline(self, data: Data) -> dict[str, tuple[int, ...]]:
         shapes = jax.eval_shape(lambda data: _apply(self.function, jax.random.key(0), data), data)

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
-from matplotlib.collections import PolyCollection
+from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
@@ -29,6 +29,7 @@ class Tiles:
     texts: Sequence[str]
     muted: np.ndarray
     flagged: np.ndarray
+    crossed_out: np.ndarray
 
 
 class _Side:
@@ -141,6 +142,9 @@ def _draw_tiles(axes: Axes, tiles: Tiles, scale: ScalarMappable, columns: _Side,
     flag = np.array([(0, 0), (-1, 0), (0, -1)]) * np.minimum(0.08, size * (1, 0.5))
     flags = list((corners[:, None] + size + flag)[tiles.flagged])
     axes.add_collection(PolyCollection(flags, facecolor=np.where(dark, "white", INK)[tiles.flagged], linewidth=0))
+    crosses = (corners[tiles.crossed_out, None, None] + square[[[0, 2], [1, 3]]] * size).reshape(-1, 2, 2)
+    inks = np.where(dark, "white", INK)[tiles.crossed_out].repeat(2)
+    axes.add_collection(LineCollection(list(crosses), colors=inks, linewidth=0.6, alpha=0.6))
 
     if len(corners) > _MOST_NUMBERS or rows.tile <= 0.14:
         return

@@ -31,7 +31,9 @@ def heat_map(quantity: QuantityRows, measure: str) -> Figure | None:
     padding = (0, len(keys) - len(rows))
     padded = np.pad(values, padding, constant_values=np.nan)
     texts = [_text(value, np.abs(finite).max(), measure) for value in padded]
-    tiles = Tiles(keys, padded, texts, np.pad(muted, padding), np.pad(flagged, padding))
+    tiles = Tiles(
+        keys, padded, texts, np.pad(muted, padding), np.pad(flagged, padding), np.pad(quantity.went_wrong, padding)
+    )
     usual_mcse = rows[f"{measure}_mcse"].astype(float).dropna().median()
     note = ""
     if muted.any():
@@ -44,6 +46,8 @@ def heat_map(quantity: QuantityRows, measure: str) -> Figure | None:
         note += "Hatched: no value. "
     if flagged.any():
         note += "Corner mark: some fits failed or did not converge. "
+    if quantity.went_wrong.any():
+        note += "Crossed out: most did. "
     if "coverage" in measure:
         note += quantity.intervals_note()
     title = f"{measure_name(measure)} of {short(quantity.name)}"

@@ -60,6 +60,8 @@ def lollipop(quantity: QuantityRows) -> Figure | None:
         "Bars are 95% Monte Carlo intervals. Hollow: within that error of the line. "
         f"{selection}{quantity.intervals_note()}{quantity.fits_note()}"
     )
+    if quantity.went_wrong.any():
+        note += " Those are crossed out."
     title = f"Performance for {short(quantity.name)}"
     legend = {short(method): swatch(*_look(quantity, method), linestyle="") for method in quantity.methods}
     figure, (row,) = panels((1, len(measures)), size, title, note, legend)
@@ -76,6 +78,8 @@ def lollipop(quantity: QuantityRows) -> Figure | None:
             axes.hlines(y, low, high, color=colour, linewidth=2.2)
             faces = np.where(hollow[own], "#ffffff", colour)
             axes.scatter(x, y, 22, faces, marker=marker, edgecolors=colour, zorder=3)
+            is_wrong = quantity.went_wrong[own]
+            axes.scatter(x[is_wrong], y[is_wrong], 70, INK, marker="x", linewidth=0.7, zorder=4)
         axes.axvline(base, color=INK, linewidth=0.7)
         axes.hlines(np.arange(1, len(cells)) - 0.5, 0, 1, FAINT, linewidth=0.6, transform=axes.get_yaxis_transform())
         axes.set(xlabel=measure_name(measure), ylim=(len(cells) - 0.5, -0.5), yticks=[])

@@ -9,10 +9,11 @@ from scipy.special import stdtrit
 
 from study.definition import CRITICAL_Z, INTERVAL, LEVEL
 from study.design.cells import spread
+from study.io.wording import counted
 from study.store.records import STATUSES
 
 from ..measures.source import Source
-from .style import cell_label
+from .style import cell_label, short
 
 NAMES = {
     "bias": "Bias",
@@ -61,6 +62,12 @@ class QuantityRows:
         """A score, such as a track's RMSE, has no true value and so no bias: its mean is shown."""
         return "bias" if self.has("bias") else "mean"
 
+    @property
+    def went_wrong(self) -> np.ndarray:
+        """The rows in which most fits failed or did not converge."""
+        used, unconverged, failed = (self.rows[name].to_numpy() for name in ("n", "n_unconverged", "n_failed"))
+        return unconverged + failed > used - unconverged * self.source.include_unconverged
+
     def has(self, measure: str) -> bool:
         return bool(self.rows[measure].notna().any())
 
@@ -91,7 +98,10 @@ class QuantityRows:
     def fits_note(self) -> str:
         """The sentence that every figure carries."""
         used, unconverged, failed = (int(self.rows[name].sum()) for name in ("n", "n_unconverged", "n_failed"))
-        return fits_note(used, unconverged, failed, self.source.include_unconverged)
+        note = fits_note(used, unconverged, failed, self.source.include_unconverged)
+        for method, cells in self.rows[self.went_wrong].groupby("method", observed=True)["cell"]:
+            note += f" Most fits of {short(method)} went wrong in {counted(len(cells), 'cell')}."
+        return note
 
 
 def fits_note(used: int, unconverged: int, failed: int, included: bool = True) -> str:

@@ -215,9 +215,9 @@ def _add_convergence(page: Page, source: Source, table: pd.DataFrame) -> None:
     counts = table.loc[worst_first, ["cell", "method", "quantity", "n", "n_unconverged", "n_failed"]]
     shown = with_factors(source, counts, source.varied)
     page.table(shown, "Where they are, worst first", folded=len(shown) > _MOST_ROWS_UNFOLDED)
-    if source.store and progress["failed"].any():
+    if source.store:
         messages = _selected(source, source.store.failures()).groupby(["method", "message"])["fits"].sum()
-        page.table(messages.sort_values(ascending=False).reset_index(), "Why fits failed", most=20)
+        page.table(messages.sort_values(ascending=False).reset_index(), "Why fits failed or did not converge", most=20)
 
 
 def _add_provenance(page: Page, source: Source) -> None:

@@ -63,6 +63,10 @@ def is_users_file(filename: str) -> bool:
     return not any(Path(filename).is_relative_to(folder) for folder in _LIBRARY_FOLDERS)
 
 
+def is_own_file(filename: str) -> bool:
+    return Path(filename).is_relative_to(_OWN_FOLDER)
+
+
 def explain(error: BaseException) -> str:
     """An exception in one line, with the last of the user's lines that led to it."""
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if is_users_file(frame.filename)]

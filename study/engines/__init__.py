@@ -1,8 +1,11 @@
 """Ways to fit any NumPyro model: arrays in, estimates out."""
 
 from .base import Engine, Target
-from .laplace import Laplace
+from .laplace import Auto, Laplace
 from .ml import MaximumLikelihood
 from .nuts import Nuts
+from .reml import Reml
 
-__all__ = ["Engine", "Laplace", "MaximumLikelihood", "Nuts", "Target"]
+ENGINES = (Auto(), Nuts(), Laplace(), MaximumLikelihood(), Reml())
+
+__all__ = ["ENGINES", "Auto", "Engine", "Laplace", "MaximumLikelihood", "Nuts", "Reml", "Target"]

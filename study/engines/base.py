@@ -1,7 +1,7 @@
 """What every engine takes and gives."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -21,6 +21,14 @@ class Target:
     medians: tuple[str, ...] = ()
     """Quantities to estimate by their posterior median, because a long tail makes their mean erratic."""
 
+    integrate: tuple[str, ...] | None = None
+    """Latent sites, besides those that the model shows to be; () for none at all."""
+    fixed_effects: tuple[str, ...] | None = None
+    without_priors: tuple[str, ...] = ()
+    """The sites whose own density is left out, as the parameters' is from a likelihood."""
+    whitened: tuple[str, ...] = ()
+    """Multivariate normal sites whose coordinates are standard normal, and so stay sound as a correlation nears 1."""
+
     def __call__(self, **data: Any) -> Any:
         return self.model(**data, **dict(self.priors))
 
@@ -29,7 +37,7 @@ class Target:
         return self.quantities or tuple(
             name
             for name, site in trace.items()
-            if site["type"] == "deterministic" or (site["type"] == "sample" and not site["is_observed"])
+            if site["type"] in ("deterministic", "param") or (site["type"] == "sample" and not site["is_observed"])
         )
 
 
@@ -41,6 +49,9 @@ class Engine(ABC):
     @abstractmethod
     def width(self, size: int) -> int:
         """How many data sets of `size` numbers to fit side by side on one CPU core: a power of two."""
+
+    def vet(self, target: Target, data: Data, truths: Collection[str]) -> None:  # noqa: B027
+        """Refuse a model that it would fit wrongly, given one data set and the names of the true values."""
 
     @abstractmethod
     def fit(self, target: Target, keys: jax.Array, data: Data) -> Estimates:

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from scipy import fft
 from scipy.special import ndtri
 
-from ..definition import INTERVAL, Estimate
+from ..definition import INTERVAL, Estimate, Trouble
 
 _NUMBERS_PER_PASS = 2**17  # keeps the temporaries in cache
 
@@ -41,7 +41,8 @@ def summarise(draws: ArrayLike, thresholds: Thresholds = STUDIES, *, median: boo
     converged = (constant == 1) | ((rhat <= thresholds.rhat) & (ess >= thresholds.ess))
     if median:
         mean = np.median(draws, axis=(-2, -1))
-    return Estimate(mean, sd, lower, upper, rhat, ess, converged)
+    trouble = np.select([converged, rhat <= thresholds.rhat], [Trouble.NONE, Trouble.FEW_DRAWS], Trouble.CHAINS)
+    return Estimate(mean, sd, lower, upper, rhat, ess, converged, trouble)
 
 
 def _summarise(draws: np.ndarray) -> np.ndarray:

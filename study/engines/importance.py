@@ -50,7 +50,8 @@ def summarise_weighted(draws: np.ndarray, weights: np.ndarray, converged: np.nda
     ranks = np.stack([(below >= level).argmax(-1) for level in (0.5, *INTERVAL)], -1)
     middle, lower, upper = np.moveaxis(np.take_along_axis(draws, np.take_along_axis(order, ranks, -1), -1), -1, 0)
     estimate = np.where(median & ~np.isnan(mean), middle, mean)
-    return Estimate(estimate, sd, lower, upper, np.full_like(sd, np.nan), ess, converged[lanes] & np.isfinite(estimate))
+    converged = converged[lanes] & np.isfinite(estimate)
+    return Estimate(estimate, sd, lower, upper, np.full_like(sd, np.nan), ess, converged, np.zeros(sd.shape, int))
 
 
 def resample(weights: np.ndarray, count: int, generator: np.random.Generator) -> np.ndarray:

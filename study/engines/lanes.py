@@ -15,6 +15,10 @@ def numbers_in(arrays: Any) -> int:
     return max(1, sum(array.size for array in jax.tree.leaves(arrays)))
 
 
+def rows_in(arrays: Any) -> int:
+    return len(jax.tree.leaves(arrays)[0])
+
+
 def lanes_for(size: int, most: int, *, numbers: int = 2**17) -> int:
     """The largest power of two of data sets, each of `size` numbers, that holds no more than `numbers`."""
     return min(most, 1 << max(0, (numbers // max(size, 1)).bit_length() - 1))
@@ -37,13 +41,14 @@ def over_lanes(function: Callable[..., Any], static: tuple[Hashable, ...], *arra
     An accelerator takes all side by side.
     """
     arrays = jax.tree.map(np.asarray, arrays)
-    count = len(jax.tree.leaves(arrays)[0])
+    count = rows_in(arrays)
     if jax.default_backend() != "cpu":
         padded = np.arange(1 << (count - 1).bit_length()) % count
         return take(_side_by_side(function, static, take(arrays, padded)), np.arange(count))
     block = lanes_for(numbers_in(arrays) // count, most_in_call)
     if block == 1:
-        rows = [_alone(function, static, take(arrays, row)) for row in range(count)]
+        leaves, structure = jax.tree.flatten(arrays)
+        rows = [_alone(function, static, jax.tree.unflatten(structure, row)) for row in zip(*leaves, strict=True)]
         return jax.tree.map(lambda *parts: np.stack(parts), *rows)
     blocks = [
         _in_turn(function, static, take(arrays, np.arange(start, start + block) % count), min(block, count - start))
@@ -75,7 +80,7 @@ def in_turn(function: Callable[[Any], Any], arrays: Any, count: Any) -> Any:
         values = one(jax.tree.map(lambda array: array[row], arrays))
         return jax.tree.map(lambda result, value: result.at[row].set(value), results, values)
 
-    rows = len(jax.tree.leaves(arrays)[0])
+    rows = rows_in(arrays)
     shapes = one.eval_shape(jax.tree.map(lambda array: array[0], arrays))
     empty = jax.tree.map(lambda shape: jnp.zeros((rows, *shape.shape), shape.dtype), shapes)
     return jax.lax.fori_loop(0, count, fill, empty)

@@ -1,4 +1,4 @@
-"""Pareto-smoothed importance sampling from a heavy-tailed Laplace approximation."""
+"""The posterior by Pareto-smoothed importance sampling around its mode, and by NUTS where that fails its checks."""
 
 import math
 from collections.abc import Iterator
@@ -9,135 +9,234 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ..definition import Data, Estimates
+from ..definition import Data, Estimates, Trouble
 from ..io.arguments import Range
-from .base import Engine, Target
+from .base import Target
 from .diagnostics import STUDIES
 from .importance import effective_sample_size, pareto_smooth, resample, summarise_weighted
 from .lanes import lanes_for, over_lanes, put, take
-from .newton import minimise
-from .nuts import Nuts
+from .marginal import Marginal
+from .model_checks import GeneralEngine
+from .modes import ROUGH, Modes, find_modes
+from .nuts import Nuts, sites_by_chain
 from .proposal import Proposal, draw, refit, shaped, slices, unshaped
+from .routes import routes
 from .splitmix import fast_key
-from .unconstrained import Sites, Unconstrained, count_parameters, modest_sites
+from .structure import Integration, by_rows
+from .survey import survey_of
+from .unconstrained import Case, Sites, modest_sites
 
-MOST_PARAMETERS = 25
 _MOST_PARETO_K = 0.7
+_MOST_UNWEIGHED = 0.03  # the share of draws, all far out, at which the latent mode may not be found
+_LEAST_RIVAL_MASS = 1e-3
+_MOST_ATTEMPTS_WITH_LATENT = 3
 _BATCHES_FOR_DRAWS = 8
-_FOR_LARGE_MODELS = Nuts()
-# With few parameters, longer trajectories mean a pathological posterior, on which one fit could take half an hour.
-_FALLBACK = Nuts(max_tree_depth=7)
+_ITERATIONS = 200
+
+
+class _Aim(NamedTuple):
+    """What a data set's draws come from. Each field leads with the data set."""
+
+    bits: Any
+    case: Case
+    proposal: Proposal
+    latent: Any
+    """Their mode at the parameters' own."""
 
 
 class _Sample(NamedTuple):
-    """Draws for some of a group's data sets. Each field leads with those."""
+    """Draws for some of a group's data sets. Each array leads with those."""
 
     rows: np.ndarray
-    proposal: Proposal
+    aim: _Aim
+    attempt: int
     quantities: dict[str, np.ndarray]
     weights: np.ndarray
     converged: np.ndarray
 
 
 @dataclass(frozen=True)
-class Laplace(Engine):
-    """Importance sampling around the mode: much the fastest for a smooth posterior with one mode and few parameters.
+class Laplace(GeneralEngine):
+    """Importance sampling of the parameters, with latent values drawn from Laplace's approximation and reweighted.
 
-    A fit has converged when Pareto k is at most 0.7 and the ESS at least 100. Otherwise the proposal is fitted to
-    the weighted draws and twice as many are drawn, up to `attempts` samples in all. What still fails, and any model
-    with more than 25 parameters, goes to NUTS.
+    A fit has converged when Pareto k is at most 0.7 and the ESS is high enough. Otherwise the proposal is fitted to
+    the weighted draws and twice as many are drawn, up to `attempts` samples in all. What still fails goes to NUTS,
+    as does a posterior in which the searches from several `starts` find two modes, or one with many parameters.
     """
 
     name: ClassVar[str] = "laplace"
+    least_ess: ClassVar[float] = STUDIES.ess
+    wide_share: ClassVar[float] = 0
+    # With few parameters, longer trajectories mean a pathological posterior, on which one fit could take half an hour.
+    tree_depth_for_few: ClassVar[int] = 7
 
     samples: Annotated[int, Range(at_least=128, at_most=2**20)] = 512
     attempts: Annotated[int, Range(at_least=1, at_most=8)] = 5
+    starts: Annotated[int, Range(at_least=1, at_most=100)] = 4
 
     def width(self, size: int) -> int:
         return lanes_for(size, most=64)
 
     def fit(self, target: Target, keys: jax.Array, data: Data) -> Estimates:
-        data = take(dict(data), slice(None))
-        if count_parameters(target, take(data, 0)) > MOST_PARAMETERS:
-            return _FOR_LARGE_MODELS.fit(target, keys, data)
-        estimates: Estimates = {}
-        for sample in self._samples(target, np.asarray(jax.random.key_data(keys)), data):
+        bits = np.asarray(jax.random.key_data(keys))
+        return by_rows(routes(target, data), len(bits), lambda rows, route: self._fit(target, bits[rows], *route))
+
+    def draws(self, target: Target, key: jax.Array, data: Data) -> dict[str, Any]:
+        bits, ((_, (integration, cases)),) = (
+            np.asarray(jax.random.key_data(key))[None],
+            routes(target, take(dict(data), None)),
+        )
+        sample = starts = None
+        if integration:
+            modes = find_modes(integration, cases, ROUGH, self.starts, _ITERATIONS)
+            starts = _starts(integration, cases, modes)
+            *_, sample = None, *self._samples(integration, bits, cases, modes)
+        if integration and sample and sample.converged[0]:
+            # Resampling the fit's own draws would repeat many, so draw more from the proposal that it settled on.
+            batches = np.arange(max(_BATCHES_FOR_DRAWS, 2 * sample.weights.size // self.samples))
+            _, (positions, log_weights, _) = self._weigh(integration, sample.aim, batches, sample.attempt)
+            weights, layout = pareto_smooth(_zero_if_nan(log_weights))[0][0], (Nuts.chains, Nuts.samples)
+            chosen = resample(weights, math.prod(layout), np.random.default_rng(bits[0]))
+            target, positions = integration.target, positions[:, chosen.reshape(layout)]
+        else:
+            positions = self._fallback(integration).sample(target, bits, cases, starts)[1]
+        return take(sites_by_chain(modest_sites, target, positions, bits, cases), 0)
+
+    def _fallback(self, integration: Integration | None) -> Nuts:
+        return Nuts(max_tree_depth=self.tree_depth_for_few) if integration and not integration.latent else Nuts()
+
+    def _fit(self, target: Target, bits: np.ndarray, integration: Integration | None, cases: Case) -> Estimates:
+        if integration is None:
+            return Nuts().sample(target, bits, cases)[0]
+        modes = find_modes(integration, cases, ROUGH, self.starts, _ITERATIONS)
+        parts, is_left = [], np.ones(len(bits), bool)
+        for sample in self._samples(integration, bits, cases, modes):
             summaries = {
                 name: summarise_weighted(draws, sample.weights, sample.converged, median=name in target.medians)
                 for name, draws in sample.quantities.items()
             }
-            if estimates:
-                put(estimates, sample.rows, summaries)
-            else:
-                estimates = summaries
-        if (left := sample.rows[~sample.converged]).size:
-            put(estimates, left, _FALLBACK.fit(target, keys[left], take(data, left)))
-        return estimates
+            parts.append((sample.rows[sample.converged], take(summaries, sample.converged)))
+            is_left[sample.rows[sample.converged]] = False
+        if (left := np.flatnonzero(is_left)).size:
+            cases, modes = take((cases._replace(blocks=None), modes), left)
+            estimates, _ = self._fallback(integration).sample(
+                target, bits[left], cases, _starts(integration, cases, modes)
+            )
+            for estimate in estimates.values():
+                has_rival = _has_rival(modes).reshape(-1, *[1] * (estimate.trouble.ndim - 1))
+                estimate.trouble[has_rival & (estimate.trouble == Trouble.CHAINS)] = Trouble.MODES
+            parts.append((left, estimates))
+        return by_rows((part for part in parts if len(part[0])), len(bits), lambda _, estimates: estimates)
 
-    def draws(self, target: Target, key: jax.Array, data: Data) -> dict[str, Any]:
-        bits, group = np.asarray(jax.random.key_data(key))[None], take(dict(data), None)
-        if count_parameters(target, take(group, 0)) > MOST_PARAMETERS:
-            return _FOR_LARGE_MODELS.draws(target, key, data)
-        *_, sample = self._samples(target, bits, group)
-        if not sample.converged[0]:
-            return _FALLBACK.draws(target, key, data)
-        # Resampling the fit's own draws would repeat many, so draw more from the proposal that it settled on.
-        batches = np.arange(max(_BATCHES_FOR_DRAWS, 2 * sample.weights.size // self.samples))
-        _, (positions, log_weights, _) = self._weigh(target, bits, group, sample.proposal, batches)
-        layout = _FALLBACK.chains, _FALLBACK.samples
-        chosen = resample(pareto_smooth(log_weights)[0][0], math.prod(layout), np.random.default_rng(bits[0]))
-        sites = over_lanes(modest_sites, (target,), positions[:, chosen], group)
-        return {name: values.reshape(*layout, *values.shape[2:]) for name, values in sites.items()}
-
-    def _samples(self, target: Target, bits: np.ndarray, data: Data) -> Iterator[_Sample]:
-        """A sample for every data set, then a better one for each that needs it, and so on."""
-        rows = np.arange(len(bits))
-        proposal = over_lanes(_at_mode, (target,), data, most_in_call=16)
-        for attempt in range(self.attempts):
-            batches = np.arange(2**attempt, 2 ** (attempt + 1))
-            proposal, drawn = self._weigh(target, bits[rows], take(data, rows), proposal, batches)
-            positions, log_weights, quantities = drawn
-            weights, pareto_k = pareto_smooth(log_weights)
-            converged = ~(pareto_k > _MOST_PARETO_K) & (effective_sample_size(weights) >= STUDIES.ess)
-            yield _Sample(rows, proposal, quantities, weights, converged)
-            if converged.all():
+    def _samples(self, integration: Integration, bits: np.ndarray, cases: Case, modes: Modes) -> Iterator[_Sample]:
+        """A sample for every data set with one mode, then a better one for each that needs it, and so on."""
+        point, quadratic = modes.best.point, modes.best.quadratic
+        # The square root whose columns lie nearest to the coordinate axes, along which a posterior's skew lies.
+        proposal = unshaped(point.position, quadratic.axes @ quadratic.vectors.swapaxes(1, 2))
+        rows = np.flatnonzero(~_has_rival(modes) & np.isfinite(point.value))
+        aim = take(_Aim(bits, cases, proposal, point.latent), rows)
+        for attempt in range(min(self.attempts, _MOST_ATTEMPTS_WITH_LATENT) if integration.latent else self.attempts):
+            if not rows.size:
                 return
-            rows, failed = rows[~converged], np.flatnonzero(~converged)
-            for lane in failed[np.isfinite(weights[failed]).all(1)]:
-                put(proposal, lane, refit(take(proposal, lane), positions[lane], weights[lane]))
-            proposal = take(proposal, failed)
+            aim, drawn = self._weigh(integration, aim, np.arange(2**attempt, 2 ** (attempt + 1)), attempt)
+            positions, log_weights, quantities = drawn
+            weights, pareto_k = pareto_smooth(_zero_if_nan(log_weights))
+            converged = ~(pareto_k > _MOST_PARETO_K) & (effective_sample_size(weights) >= self.least_ess)
+            converged &= np.isnan(log_weights).mean(1) <= _MOST_UNWEIGHED
+            yield _Sample(rows, aim, attempt, quantities, weights, converged)
+            failed = np.flatnonzero(~converged & np.isfinite(weights).all(1))
+            rows, aim = rows[failed], take(aim, failed)
+            for lane, row in enumerate(failed):
+                parameters = positions[row][:, ~_is_latent(integration, cases)]
+                put(aim.proposal, lane, refit(take(aim.proposal, lane), parameters, weights[row]))
 
-    def _weigh(self, target: Target, bits: np.ndarray, data: Data, proposal: Proposal, batches: np.ndarray) -> Any:
-        """The shaped proposal; and positions, log weights and quantities (data set, draw, ...) of these batches."""
-        lanes = take((bits, data, proposal), np.arange(len(bits)).repeat(len(batches)))
-        proposal, drawn = over_lanes(_weigh_batch, (self.samples, target), *lanes, np.tile(batches, len(bits)))
-        pooled = jax.tree.map(lambda array: array.reshape(len(bits), -1, *array.shape[2:]), drawn)
-        return take(proposal, slice(None, None, len(batches))), pooled
+    def _weigh(self, integration: Integration, aim: _Aim, batches: np.ndarray, attempt: int) -> tuple[_Aim, Any]:
+        """The shaped aim; and positions, log weights and quantities (data set, draw, ...) of these batches."""
+        count = len(aim.bits)
+        lanes, pairs = take(aim, np.arange(count).repeat(len(batches))), np.full(count * len(batches), 4**attempt)
+        proposal, drawn = over_lanes(_weigh_batch, (self, integration), lanes, np.tile(batches, count), pairs)
+        pooled = jax.tree.map(lambda array: array.reshape(count, -1, *array.shape[2:]), drawn)
+        return aim._replace(proposal=take(proposal, slice(None, None, len(batches)))), pooled
 
 
-def _at_mode(target: Target, data: Data) -> Proposal:
-    model = Unconstrained(target, data)
-    mode, _ = minimise(model.potential, model.start(), tolerance=0.05, iterations=200, polish=False)
-    return unshaped(mode.position, mode.root)
+@dataclass(frozen=True)
+class Auto(Laplace):
+    """The default: `laplace` with more draws, some far out, a stricter check, and the full NUTS to fall back to."""
+
+    name: ClassVar[str] = "auto"
+    least_ess: ClassVar[float] = 400
+    wide_share: ClassVar[float] = 1 / 8
+    tree_depth_for_few: ClassVar[int] = Nuts.max_tree_depth
+
+    samples: Annotated[int, Range(at_least=128, at_most=2**20)] = 1024
+
+
+def _is_latent(integration: Integration, cases: Case) -> np.ndarray:
+    sites = survey_of(integration.target, take(cases.data, 0)).continuous
+    return np.repeat([name in integration.latent for name in sites], [site.size for site in sites.values()])
+
+
+def _has_rival(modes: Modes) -> np.ndarray:
+    """Whether a second mode holds mass that matters, by Laplace's approximation to both."""
+    has_two = (modes.rival.point.position != modes.best.point.position).any(1)
+    if not has_two.any():
+        return has_two
+    with np.errstate(all="ignore"):
+        best, rival = (np.linalg.slogdet(each.quadratic.axes)[1] - each.point.value for each in modes[:2])
+        return has_two & (rival - best > np.log(_LEAST_RIVAL_MASS))
+
+
+def _starts(integration: Integration, cases: Case, modes: Modes) -> np.ndarray:
+    """For NUTS. Where there are two modes, half the chains start in each, so that R-hat sees whether they meet."""
+    is_latent = _is_latent(integration, cases)
+    starts = np.empty((len(modes.is_beaten), Nuts.chains, len(is_latent)))
+    for chain in range(Nuts.chains):
+        point = (modes.rival if chain % 2 else modes.best).point
+        starts[:, chain, ~is_latent] = point.position
+        starts[:, chain, is_latent] = np.nan if integration.target.whitened else point.latent
+    return np.where(_has_rival(modes)[:, None, None], starts, np.nan)
+
+
+def _zero_if_nan(log_weights: np.ndarray) -> np.ndarray:
+    return np.where(np.isnan(log_weights), -np.inf, log_weights)
 
 
 def _weigh_batch(
-    count: int, target: Target, bits: jax.Array, data: Data, proposal: Proposal, batch: jax.Array
+    engine: Laplace, integration: Integration, aim: _Aim, batch: jax.Array, pairs: jax.Array
 ) -> tuple[Proposal, tuple[jax.Array, jax.Array, Sites]]:
     """Evaluate the slices, then draws: two turns of one loop, so that the model is compiled once."""
-    model, probes = Unconstrained(target, data), slices(proposal)
-    layout = max(count, len(probes)), model.size
+    marginal, probes, key = (
+        Marginal(integration, aim.case),
+        slices(aim.proposal),
+        jax.random.fold_in(fast_key(aim.bits), batch),
+    )
+    model, count = marginal.model, engine.samples
+    length = max(count, len(probes))
+    of_latent, of_states = jax.random.split(key, (2, length))
+
+    def weighed(parameters: jax.Array, key: jax.Array) -> tuple[jax.Array, jax.Array]:
+        if integration.latent:
+            return marginal.weighed_draw(parameters, aim.latent, key, pairs)
+        potential = model.potential(parameters)
+        return aim.latent, jnp.where(jnp.isfinite(potential), potential, jnp.inf)
 
     def drawn(potentials: jax.Array) -> tuple[Proposal, jax.Array, jax.Array]:
-        final = shaped(proposal, potentials[: len(probes)])
-        return final, *draw(final, jax.random.fold_in(fast_key(bits), batch), layout[0])
+        final = shaped(aim.proposal, jnp.where(jnp.isnan(potentials), jnp.inf, potentials)[: len(probes)])
+        positions, log_densities = draw(final, key, count, round(count * engine.wide_share))
+        return final, jnp.resize(positions, (length, probes.shape[1])), jnp.resize(log_densities, (length,))
 
     def turn(number: jax.Array, state: tuple[Any, ...]) -> tuple[Any, ...]:
-        points = jax.lax.cond(number == 0, lambda _: state[0], drawn, state[1])
-        values = model.at_each(model.potential, points[1], first=jnp.where(number == 0, len(probes), count))
-        return points, jnp.where(jnp.isfinite(values), values, jnp.inf)
+        points = jax.lax.cond(number == 0, lambda _: state[0], drawn, state[1][1])
+        # The slices share their random numbers, so that the noise of those does not shape the proposal.
+        keys = of_latent[number * np.arange(length)]
+        return points, model.at_each(weighed, points[1], keys, first=jnp.where(number == 0, len(probes), count))
 
-    blank = jnp.zeros(layout[0])
-    points, potentials = jax.lax.fori_loop(0, 2, turn, ((proposal, jnp.resize(probes, layout), blank), blank))
-    positions, log_weights = points[1][:count], -(potentials + points[2])[:count]
-    return points[0], (positions, log_weights, jax.vmap(model.quantities)(positions))
+    blank = jnp.zeros(length)
+    first = (aim.proposal, jnp.resize(probes, (length, probes.shape[1])), blank), (jnp.outer(blank, aim.latent), blank)
+    (proposal, parameters, log_densities), (latent, potentials) = jax.lax.fori_loop(0, 2, turn, first)
+    positions = jax.vmap(marginal.position)(parameters, latent)[:count]
+    if model.survey.varies_with(model.survey.discrete).any():
+        quantities = model.at_each(model.quantities, positions, of_states[:count])
+    else:
+        quantities = jax.vmap(model.quantities)(positions)
+    return proposal, (positions, -(potentials + log_densities)[:count], quantities)

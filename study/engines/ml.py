@@ -1,75 +1,191 @@
-"""Maximum likelihood by Newton's method, with Wald intervals."""
+"""Maximum likelihood, with latent sites integrated out."""
 
-from dataclasses import dataclass
-from typing import Annotated, ClassVar
+import math
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, ClassVar, Literal
 
 import jax
-import jax.numpy as jnp
-from scipy.special import ndtri
+import numpy as np
+from scipy.special import stdtrit
 
-from ..definition import INTERVAL, Data, Estimate, Estimates
+from ..definition import CRITICAL_Z, INTERVAL, Data, Estimate, Estimates, Trouble
 from ..errors import InputError
 from ..io.arguments import Range
-from .base import Engine, Target
-from .lanes import lanes_for, over_lanes
-from .newton import minimise
-from .unconstrained import Unconstrained
+from .base import Target
+from .curvature import Local, approximation_shift, local_summary
+from .lanes import lanes_for, over_lanes, rows_in, take
+from .model_checks import GeneralEngine
+from .modes import EXACT, Modes, find_limits, find_modes, is_minimum
+from .structure import (
+    Integration,
+    by_rows,
+    cases_of,
+    latent_sites,
+    patterns_of,
+    require_clear_roles,
+    with_blocks,
+)
+from .survey import Survey, survey_of
+from .tether import tethered_limit
+from .unconstrained import Case
 
 MOST_PARAMETERS = 1000
-_TOLERANCE = 1e-8
-_GOOD_ENOUGH = 1e-4  # the decrement at which a search stalled by rounding is within 0.01 standard errors
-_STEPS_TO_BOUNDARY = 50
+MOST_LINKED = 2000
+MOST_NODES = 10_000
+_MOST_PROFILES_A_SITE = 16
+_MOST_SHIFT = 0.5  # in standard errors
+_POINTS_TO_CHECK = {1: 7, 2: 5, 3: 3, 4: 3}  # by the number of values in a group
 
 
 @dataclass(frozen=True)
-class MaximumLikelihood(Engine):
-    """Maximises the density of the observed sites over every unobserved site. Priors give only the supports.
+class MaximumLikelihood(GeneralEngine):
+    """Maximises the density of the data over the parameters, whose priors give only their supports.
 
-    An estimate on the boundary of its support, such as an SD of zero, is valid. It has no standard error, and the
-    others' are conditional on it. An estimate that runs off to infinity, or is not identified, is unconverged.
+    Continuous latent sites are integrated out by adaptive quadrature with so many `points`, and discrete ones are
+    summed out. One point is Laplace's approximation; none is the same, but checked. `intervals="wald"` keeps profile
+    intervals for boundaries alone.
     """
 
     name: ClassVar[str] = "ml"
 
     iterations: Annotated[int, Range(at_least=1, at_most=100_000)] = 300
+    points: Annotated[int, Range(at_least=0, at_most=100)] = 0
+    starts: Annotated[int, Range(at_least=1, at_most=100)] = 4
+    intervals: Literal["profile", "wald"] = "profile"
 
     def width(self, size: int) -> int:
         return lanes_for(size, most=256)
 
+    def vet(self, target: Target, data: Data, truths: Collection[str]) -> None:
+        super().vet(target, data, truths)
+        require_clear_roles(target, survey_of(target, data), truths)
+        if self.points > 1:
+            list(self._groups(target, take(dict(data), None)))
+
     def fit(self, target: Target, keys: jax.Array, data: Data) -> Estimates:
-        return over_lanes(_fit, (self, target), dict(data), most_in_call=64)
+        bits = np.asarray(jax.random.key_data(keys))
+        return by_rows(self._groups(target, data), len(bits), lambda rows, group: self._fit(bits[rows], *group))
 
     def draws(self, target: Target, key: jax.Array, data: Data) -> None:
         return None
 
+    def _groups(self, target: Target, data: Data) -> Iterator[tuple[np.ndarray, tuple[Integration, Case]]]:
+        survey = survey_of(target, take(dict(data), 0))
+        latent = latent_sites(target, survey)
+        parameters = tuple(name for name, site in survey.unknowns.items() if name not in latent and not site.states)
+        size = sum(survey.unknowns[name].size for name in parameters)
+        if not 0 < size <= MOST_PARAMETERS:
+            raise InputError(f"the {self.name} engine takes 1 to {MOST_PARAMETERS:,} parameters, not {size:,}")
+        whole = Integration.of(replace(target, without_priors=parameters), survey, latent, max(self.points, 1))
+        for rows, cases in cases_of(whole.target, data):
+            for some, chosen in self._integrations(whole, survey, cases):
+                for alike, integration in patterns_of(chosen, take(cases, some)):
+                    yield rows[some[alike]], self._checked(integration, take(cases, some[alike]))
 
-def _fit(engine: MaximumLikelihood, target: Target, data: Data) -> Estimates:
-    model = Unconstrained(target, data)
-    if model.size > MOST_PARAMETERS:
-        raise InputError(f"The ml engine takes up to {MOST_PARAMETERS:,} parameters, not {model.size:,}. Use nuts.")
-    best, previous_decrement = minimise(
-        model.negative_log_likelihood, model.start(), _TOLERANCE, engine.iterations, polish=True
+    def _integrations(
+        self, whole: Integration, survey: Survey, cases: Case
+    ) -> Iterator[tuple[np.ndarray, Integration]]:
+        yield np.arange(rows_in(cases)), whole
+
+    def _checked(self, integration: Integration, cases: Case) -> tuple[Integration, Case]:
+        pattern, sites = integration.pattern, " and ".join(f"'{name}'" for name in integration.latent)
+        if pattern and pattern.cost > MOST_LINKED:
+            raise InputError(
+                f"{pattern.cost:,} latent values of {sites} are all linked; the limit is {MOST_LINKED:,}. "
+                "Write a series centred, with each value drawn about the last, or use the nuts engine"
+            )
+        if pattern and self.points > 1:
+            cases = with_blocks(integration, cases)
+            if cases.blocks is None or (cases.blocks < 0).any() or self.points**pattern.block_size > MOST_NODES:
+                raise InputError(
+                    f"quadrature needs latent values in small independent groups, with at most {MOST_NODES:,} nodes "
+                    f"a group and no factor summed over groups; those of {sites} are not. Leave points out"
+                )
+        return integration, cases
+
+    def _fit(self, bits: np.ndarray, integration: Integration, cases: Case) -> Estimates:
+        modes = find_modes(integration, cases, EXACT, self.starts, self.iterations)
+        arrays = cases, modes.best, modes.rival.point, bits
+        local = over_lanes(local_summary, (integration,), *arrays, most_in_call=256)
+        survey = survey_of(integration.target, take(cases.data, 0))
+        trouble = _troubles(modes, local, self._is_approximation_poor(integration, cases, modes, local))
+        with np.errstate(invalid="ignore"):
+            quantile = np.full_like(local.sd, CRITICAL_Z)
+            is_t = np.isfinite(local.freedom)
+            quantile[is_t] = stdtrit(local.freedom[is_t], INTERVAL[1])
+            ends = np.clip(local.estimate + np.multiply.outer([-1, 1], quantile * local.sd), local.least, local.most)
+        ends = np.where(local.is_pinned, local.estimate, ends)
+
+        wanted = self._profiled(integration, survey, local) & np.isin(trouble, (Trouble.NONE, Trouble.APPROXIMATION))
+        side, row, element = np.nonzero(wanted & (local.pinned_side != np.reshape([-1, 1], (2, 1, 1))))
+        if len(row):
+            limits = take(local.limit, row)
+            information = np.where(local.is_of_bounded[row, element], limits.log_information, np.nan)
+            limits = limits._replace(index=element, sign=2.0 * side - 1, log_information=information)
+            searches = take(cases, row), modes.best.point.latent[row], limits
+            found = find_limits(integration, *searches).copy()
+            if (lost := np.isnan(found)).any():
+                known = take((*searches, local.estimate[row, element], local.sd[row, element]), lost)
+                found[lost] = over_lanes(tethered_limit, (integration,), *known)
+            ends[side, row, element] = found
+            np.maximum.at(trouble, (row[np.isnan(found)], element[np.isnan(found)]), Trouble.INTERVAL)
+        estimate, sd = local.estimate, local.sd
+        if local.drawn is not None:
+            estimate, sd, of_states = estimate.copy(), sd.copy(), survey.varies_with(survey.discrete)
+            estimate[:, of_states], sd[:, of_states] = local.drawn[:, 0].mean(1), local.drawn[:, 1].std(1)
+            ends[:, :, of_states] = np.quantile(local.drawn[:, 1], INTERVAL, axis=1, method="inverted_cdf")
+        lower, upper = np.minimum(ends[0], estimate), np.maximum(ends[1], estimate)
+
+        is_as_good = (modes.rival.point.value < modes.best.point.value + CRITICAL_Z**2 / 2)[:, None]
+        margin = 0.1 * np.nan_to_num(sd) + 1e-6
+        is_elsewhere = (local.at_rival < lower - margin) | (local.at_rival > upper + margin)
+        is_elsewhere &= ~survey.varies_with(survey.discrete)
+        has_rival = (modes.rival.point.position != modes.best.point.position).any(1, keepdims=True)
+        trouble[(trouble == Trouble.NONE) & has_rival & is_as_good & is_elsewhere] = Trouble.MODES
+        return _by_site(survey, estimate, sd, lower, upper, trouble)
+
+    def _is_approximation_poor(self, integration: Integration, cases: Case, modes: Modes, local: Local) -> np.ndarray:
+        """It is checked wherever quadrature is possible, unless `points` was chosen."""
+        points = integration.pattern and not self.points and _POINTS_TO_CHECK.get(integration.pattern.block_size)
+        if not points or (cases := with_blocks(integration, cases)).blocks is None:
+            return np.zeros(rows_in(cases), bool)
+        arrays = cases, modes.best.point, local.axes
+        shift = over_lanes(approximation_shift, (integration, points), *arrays, most_in_call=16)
+        return (shift > _MOST_SHIFT) & (cases.blocks[:, 0] >= 0)
+
+    def _profiled(self, integration: Integration, survey: Survey, local: Local) -> np.ndarray:
+        """Which elements get a profile interval. The rest get Wald's."""
+        is_plain = ~survey.varies_with([*integration.latent, *survey.discrete])
+        sizes = [math.prod(shape) for shape in survey.reported.values()]
+        is_affordable = np.repeat(sizes, sizes) <= (_MOST_PROFILES_A_SITE if self.intervals == "profile" else 0)
+        return is_plain & (local.is_pinned | (is_affordable & ~local.is_linear))
+
+
+def _troubles(modes: Modes, local: Local, is_approximation_poor: np.ndarray) -> np.ndarray:
+    """(data set, element)"""
+    best = modes.best
+    is_settled = is_minimum(best, EXACT)[:, None]
+    troubles = {
+        Trouble.IMPOSSIBLE: np.isinf(best.point.value)[:, None],
+        Trouble.STUCK: ~is_settled & (best.point.value == best.first_value)[:, None],
+        Trouble.SEARCH: ~is_settled | modes.is_beaten[:, None],
+        Trouble.UNIDENTIFIED: local.is_lost,
+        Trouble.INFINITE: local.is_infinite,
+        Trouble.APPROXIMATION: is_approximation_poor[:, None],
+    }
+    return np.select(np.broadcast_arrays(*troubles.values()), list(troubles), Trouble.NONE)
+
+
+def _by_site(survey: Survey, estimate: Any, sd: Any, lower: Any, upper: Any, trouble: np.ndarray) -> Estimates:
+    has_estimate = ~np.isin(trouble, (Trouble.IMPOSSIBLE, Trouble.STUCK, Trouble.UNIDENTIFIED, Trouble.INFINITE))
+    has_interval, none = has_estimate & (trouble != Trouble.SEARCH), np.full_like(sd, np.nan)
+    sd, lower, upper = (np.where(has_interval, each, np.nan) for each in (sd, lower, upper))
+    whole = Estimate(
+        np.where(has_estimate, estimate, np.nan), sd, lower, upper, none, none, trouble == Trouble.NONE, trouble
     )
-    found = jnp.isfinite(best.value)
-    converged = best.convex & (best.decrement < _GOOD_ENOUGH)
-
-    # A boundary lies at infinity in the unconstrained space, where Newton's steps never shorten.
-    on_asymptote = converged & (best.decrement > jnp.maximum(0.01 * previous_decrement, 1e-16))
-    leaving = on_asymptote & (jnp.abs(best.step) > 0.01 * jnp.abs(best.position))
-    leaving &= best.step**2 > 1e-4 * best.decrement * (best.root**2).sum(1)
-    leap = jnp.where(leaving, _STEPS_TO_BOUNDARY * best.step, 0)
-    along = jax.vmap(model.quantities)(best.position + jnp.arange(3)[:, None] * leap)
-    root = jnp.where(leaving[:, None], 0, best.root)
-    changes = jax.vmap(lambda axis: jax.jvp(model.quantities, (best.position,), (axis,))[1])(root.T)
-
-    estimates = {}
-    for name, (here, at_boundary, beyond) in along.items():
-        limited = jnp.abs(beyond - at_boundary) <= 1e-6 * (1 + jnp.abs(here))
-        estimate = jnp.where(found, jnp.where(limited, at_boundary, here), jnp.nan)
-        sd = jnp.sqrt((changes[name] ** 2).sum(0))
-        pinned = leaving.any() & (sd < 1e3 * jnp.abs(at_boundary - here))
-        sd = jnp.where(converged & limited & ~pinned, sd, jnp.nan)
-        lower, upper = (estimate + ndtri(level) * sd for level in INTERVAL)
-        none = jnp.full_like(sd, jnp.nan)
-        estimates[name] = Estimate(estimate, sd, lower, upper, none, none, converged & limited)
-    return estimates
+    ends = np.cumsum([math.prod(shape) for shape in survey.reported.values()])
+    return {
+        name: Estimate(*(part[:, end - math.prod(shape) : end].reshape(len(part), *shape) for part in whole))
+        for (name, shape), end in zip(survey.reported.items(), ends, strict=True)
+    }

@@ -1,23 +1,97 @@
 """Mistakes in a NumPyro model that an engine would fit without complaint, or report far from their cause."""
 
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+from jax.experimental import checkify
 from numpyro import handlers
+from numpyro.distributions import biject_to
+from numpyro.infer.initialization import init_to_feasible
+from numpyro.infer.util import potential_energy
 
+from ..definition import Data
 from ..errors import InputError
+from .base import Engine, Target
+from .find_forest import find_forest
+from .survey import survey_of
+from .tracing import is_unobserved
+from .unconstrained import Case, Unconstrained, irregular
+
+_POINTS_COMPARED = 3
+_PRECISION = 1e-6  # of `betaln` in JAX 0.10, which NumPyro uses and we do not
+
+
+class GeneralEngine(Engine):
+    """An engine for any NumPyro model, which it sees through `Unconstrained`."""
+
+    def vet(self, target: Target, data: Data, truths: Collection[str]) -> None:
+        ours, numpyros = np.asarray(_log_densities(target, data))
+        if not np.allclose(ours, numpyros, rtol=_PRECISION, atol=_PRECISION, equal_nan=True):
+            raise InputError(
+                f"ethostudy's log density for this model is {ours.tolist()} at three points, but NumPyro's is "
+                f"{numpyros.tolist()}. It would fit a different model, so please report this"
+            )
+        _refuse_counting_from_one(target, data)
+        if survey_of(target, data).discrete:
+            find_forest(target, data)
+
+
+def _refuse_counting_from_one(target: Target, data: Data) -> None:
+    """JAX takes an index past the end for the last, so groups numbered as in R would be merged without a word."""
+    lasts = {
+        name: int(np.max(values))
+        for name, values in data.items()
+        if np.asarray(values).dtype.kind in "iu" and np.size(values) > 1 and np.min(values) >= 1
+    }
+    if not lasts:
+        return
+
+    def sites(data: Data) -> Any:
+        model = Unconstrained(replace(target, quantities=()), Case(data))
+        return [site["value"] for site in model.trace(jnp.zeros(model.size)).values()]
+
+    fault = jax.jit(checkify.checkify(sites, checkify.index_checks))(data)[0].get() or ""
+    for name, last in lasts.items():
+        if re.search(rf"index {last} is out of bounds for axis \d+ with size {last}\b", fault):
+            raise InputError(
+                f"the model takes element {last} of an array of {last}, and '{name}' runs up to {last} with no 0. "
+                "Python counts from 0: subtract 1 from indices that count from 1"
+            )
+
+
+@jax.jit(static_argnums=0)
+def _log_densities(target: Target, data: Data) -> jax.Array:
+    """Ours and NumPyro's, each with the shapes that it finds for the sites, at the same points."""
+    model = Unconstrained(replace(target, quantities=()), Case(data))
+    seeded = handlers.substitute(handlers.seed(target, 0), substitute_fn=init_to_feasible)
+    sites = {name: site for name, site in handlers.trace(seeded).get_trace(**data).items() if is_unobserved(site)}
+    discrete = {name: site["value"] for name, site in sites.items() if site["fn"].support.is_discrete}
+    for name, site in sites.items():
+        shape = jnp.shape(site["value"])
+        shape = shape if name in discrete else biject_to(site["fn"].support).inverse_shape(shape)
+        if name not in model.survey.unknowns or shape != model.survey.unknowns[name].shape:
+            raise InputError(f"ethostudy misreads the shape of site '{name}', which is {shape}; please report this")
+    states = [jnp.ravel(discrete[name]) - site.states[0] for name, site in model.survey.discrete.items() if site.states]
+
+    def both(position: jax.Array) -> jax.Array:
+        terms = model.site_terms(position, jnp.concatenate(states).astype(int) if states else None)
+        given = handlers.substitute(handlers.seed(target, 0, ["control_flow"]), discrete)
+        energy = potential_energy(given, (), data, model.by_site(position))
+        return jnp.array([sum(each.sum() for each in terms.values()), -energy])
+
+    offsets = np.array([irregular(model.size, number) for number in range(_POINTS_COMPARED)])
+    return jax.vmap(both, out_axes=1)(model.start() + offsets * jnp.abs(model.typical() - model.start()))
 
 
 class CheckedSites(handlers.Messenger):
     """Raises inside the model, so that the error points at the user's line."""
 
     def process_message(self, site: dict[str, Any]) -> None:
-        if site["type"] == "param":
-            raise InputError(
-                f"'{site['name']}' is a numpyro.param, which no engine fits. Make it a sample site: "
-                "the ml engine ignores its prior"
-            )
         if site["type"] == "sample" and site["is_observed"]:
             _check_shapes(site["name"], np.shape(site["value"]), site["fn"].shape())
 

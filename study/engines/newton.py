@@ -1,94 +1,167 @@
-"""Newton's method for a smooth function of a few variables, safe far from the minimum and where it is not convex."""
+"""Newton's method for a smooth function of a few variables, safe far from the minimum and where it is not convex.
+
+It is a rule from one evaluation to the next position, so that the caller compiles the function once for all its uses.
+"""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-_LEAST_EIGENVALUE = 1e-11  # of the Hessian scaled to a unit diagonal
+from .eigen import eigen
+
+LEAST_EIGENVALUE = 1e-11  # of the Hessian scaled to a unit diagonal
+SADDLE = -1e-6  # an eigenvalue that rounding cannot explain
+FLAT = 1e-4  # a curvature at which a bounded coordinate is all but on its boundary
 _NEAR = 1e-3  # a decrement at which rounding may hide the fall, and Newton's step can be trusted
+_ROUNDING = 1e-6  # a rise that is then let pass
 _LEAST_STRIDE, _MOST_STRIDE = 1e-7, 4.0
+_WAY_DOWN = 0.03  # in standard errors, from a saddle
+_DIFFERENCE = 1e-4  # in standard errors
 _MOST_FOR_FORWARD_MODE = 6  # variables, up to which it compiles and runs faster than reverse mode
 
 
 class Point(NamedTuple):
-    """A position, and the function's shape there."""
+    """A position, and the function's derivatives there. The value is infinite unless they are all finite."""
 
-    position: jax.Array
-    value: jax.Array
-    step: jax.Array
+    position: Any
+    latent: Any
+    """The mode of whatever the function integrates out, from which its next search starts."""
+    value: Any
+    gradient: Any
+    hessian: Any
+
+
+class Quadratic(NamedTuple):
+    """The function's shape at a point."""
+
+    step: Any
     """The Newton step, turned downhill where the function is not convex."""
-    decrement: jax.Array
+    decrement: Any
     """The squared length of the step, in standard errors."""
-    root: jax.Array
-    """The square root of the inverse Hessian whose columns lie nearest to the coordinate axes."""
-    convex: jax.Array
+    eigenvalues: Any
+    vectors: Any
+    """Of the scaled Hessian."""
+    axes: Any
+    """(coordinate, eigenvalue) each one standard error long"""
 
 
-class _Search(NamedTuple):
+class Errand(NamedTuple):
+    """Where a search starts, and when it gives up."""
+
+    start: Any
+    latent: Any
+    iterations: Any
+    refuge: Any
+    ceiling: Any
+    """While the value is above the ceiling, the start is drawn in towards the refuge."""
+    known: Point
+    """A minimum that need not be found again; its value is NaN if there is none."""
+
+
+class Descent(NamedTuple):
     point: Point
-    previous_decrement: jax.Array
-    stride: jax.Array
-    iteration: jax.Array
+    quadratic: Quadratic
+    before: Quadratic
+    """At the point before, which tells a minimum from an asymptote or a ridge."""
+    first_value: Any
+    trial: Any
+    stride: Any
+    iteration: Any
+    was_near: Any
+    is_repeat: Any
+    """Whether it ended by coming upon the known minimum."""
+    is_done: Any
 
 
-def minimise(
-    function: Callable[[jax.Array], jax.Array], start: jax.Array, tolerance: float, iterations: int, *, polish: bool
-) -> tuple[Point, jax.Array]:
-    """Search until the decrement is below `tolerance`. Returns the last point, and the decrement at the one before.
-
-    polish: take one more step, in which the decrement collapses at a minimum but only shrinks along an asymptote.
-    """
-
-    def unfinished(search: _Search) -> jax.Array:
-        further = search.previous_decrement < tolerance if polish else search.point.convex
-        settled = (search.point.decrement < tolerance) & further
-        return ~settled & (search.stride > _LEAST_STRIDE) & (search.iteration < iterations)
-
-    def advance(search: _Search) -> _Search:
-        point, polishing = search.point, polish & (search.point.decrement < tolerance)
-        # A bounded step cannot leap onto the plateau that a constraint's transform makes far from zero.
-        longest = 1 / jnp.max(jnp.abs(point.step) / (1.5 + jnp.abs(point.position)))
-        stride = jnp.minimum(jnp.where(polishing, 1, search.stride), longest)
-        scatter = search.iteration * jnp.sin(search.iteration * (1.0 + jnp.arange(start.size)) * 2.4) / 2
-        lost = ~jnp.isfinite(point.value)
-        trial = _examine(function, jnp.where(lost, start + scatter, point.position + stride * point.step))
-
-        fall = point.value - trial.value
-        accepted = jnp.isfinite(trial.value) & (fall > jnp.where(point.decrement < _NEAR, -_NEAR, 0))
-        flattening = fall > 0.6 * stride * point.decrement / jnp.maximum(stride, 1)
-        next_stride = jnp.where(flattening & (stride >= 1), jnp.minimum(2 * stride, _MOST_STRIDE), 1)
-        return _Search(
-            jax.tree.map(lambda new, old: jnp.where(accepted, new, old), trial, point),
-            jnp.where(accepted, point.decrement, search.previous_decrement),
-            jnp.where(accepted | lost, next_stride, stride / 4),
-            search.iteration + 1,
-        )
-
-    far = jnp.array(jnp.inf)
-    nowhere = Point(start, far, jnp.ones_like(start), far, jnp.eye(start.size), jnp.array(False))
-    search = jax.lax.while_loop(unfinished, advance, _Search(nowhere, far, jnp.ones(()), jnp.array(0)))
-    return search.point, search.previous_decrement
-
-
-def _examine(function: Callable[[jax.Array], jax.Array], position: jax.Array) -> Point:
+def derivatives(function: Callable[[jax.Array], jax.Array], position: jax.Array, latent: jax.Array) -> Point:
     def gradient_and_more(position: jax.Array) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
-        if position.size <= _MOST_FOR_FORWARD_MODE:
+        if position.size <= _MOST_FOR_FORWARD_MODE and not latent.size:
             gradient, value = jax.jacfwd(lambda position: (function(position),) * 2, has_aux=True)(position)
         else:
             value, gradient = jax.value_and_grad(function)(position)
         return gradient, (value, gradient)
 
     hessian, (value, gradient) = jax.jacfwd(gradient_and_more, has_aux=True)(position)
-    usable = jnp.isfinite(value + hessian.sum() + gradient.sum())
-    diagonal = jnp.abs(jnp.diag(hessian))
+    return _point(position, latent, value, gradient, hessian)
+
+
+def rough_derivatives(function: Callable[[jax.Array], jax.Array], state: Descent, latent: jax.Array) -> Point:
+    """At the trial, with the Hessian by differences, which compiles three times faster than by differentiating again.
+
+    The steps follow the last Hessian's axes, so that neither scale nor collinearity costs accuracy.
+    """
+    position, root = state.trial, state.quadratic.axes @ state.quadratic.vectors.T
+    longest = jnp.abs(root / (1 + jnp.abs(position))[:, None]).max(0)
+    steps = (root * _DIFFERENCE / jnp.maximum(longest, 1)).T
+    steps = jnp.where(jnp.isinf(state.point.value), _DIFFERENCE**2 * 10 * jnp.eye(position.size), steps)
+    values, gradients = jax.vmap(jax.value_and_grad(function))(position + jnp.pad(steps, ((1, 0), (0, 0))))
+    hessian = jnp.linalg.solve(steps, gradients[1:] - gradients[0])
+    return _point(position, latent, values[0], gradients[0], (hessian + hessian.T) / 2)
+
+
+def _point(position: jax.Array, latent: jax.Array, value: jax.Array, gradient: jax.Array, hessian: jax.Array) -> Point:
+    is_finite = jnp.isfinite(value + hessian.sum() + gradient.sum())
+    gradient, hessian = (jnp.where(is_finite, each, 0) for each in (gradient, hessian))
+    return Point(position, latent, jnp.where(is_finite, value, jnp.inf), gradient, hessian)
+
+
+def begin(errand: Errand) -> Descent:
+    far, zeros = jnp.array(jnp.inf), jnp.zeros_like(errand.start)
+    square, no = jnp.outer(zeros, zeros), jnp.array(False)
+    nowhere, flat = Point(errand.start, errand.latent, far, zeros, square), Quadratic(zeros, far, zeros, square, square)
+    return Descent(nowhere, flat, flat, far, errand.start, jnp.ones(()), jnp.array(0), no, no, errand.iterations == 0)
+
+
+def descend(state: Descent, tried: Point, errand: Errand, is_bounded: Any, tolerance: float, polish: bool) -> Descent:
+    """Take the point that was tried if it is better, and choose the next, until the decrement is below `tolerance`.
+
+    polish: then take one more step, over which the curvature stays the same only at a proper minimum.
+    """
+    old, was_lost = state.quadratic, jnp.isinf(state.point.value)
+    fall = state.point.value - tried.value
+    is_better = (tried.value < errand.ceiling) & (fall > jnp.where(old.decrement < _NEAR, -_ROUNDING, 0))
+    point, quadratic, before = jax.tree.map(
+        lambda new, kept: jnp.where(is_better, new, kept),
+        (tried, _quadratic(tried), old),
+        (state.point, old, state.before),
+    )
+    is_flattening = (state.stride >= 1) & (fall > 0.6 * old.decrement)
+    # Further out on a boundary's plateau there is only rounding error.
+    curvature = jnp.diag(point.hessian)
+    is_outwards = (curvature > 0) & (quadratic.step * point.position > 0)
+    is_parked = is_bounded & is_outwards & (curvature + jnp.abs(point.gradient) < FLAT / 10)
+    step = jnp.where(is_parked, 0, quadratic.step)
+    is_near, is_lost = jnp.abs(step @ point.gradient) < tolerance, jnp.isinf(point.value)
+    is_near &= quadratic.decrement < tolerance + FLAT
+    stride = jnp.where(is_flattening & ~is_near, jnp.minimum(2 * state.stride, _MOST_STRIDE), 1)
+    stride = jnp.where(is_better | is_lost, stride, state.stride / 4)
+
+    # A bounded step cannot leap onto a plateau.
+    stride = jnp.minimum(stride, 1 / jnp.max(jnp.abs(step) / (1.5 + jnp.abs(point.position))))
+    iteration = state.iteration + 1
+    scatter = iteration * jnp.sin(iteration * (1.0 + jnp.arange(step.size)) * 2.4) / 2
+    retreat = jnp.where(jnp.isinf(errand.ceiling), errand.start + scatter, (state.trial + 3 * errand.refuge) / 4)
+    trial = jnp.where(is_lost, retreat, point.position + stride * step)
+
+    offset, excess = trial - errand.known.position, point.value - errand.known.value
+    distance = offset @ errand.known.hessian @ offset + (is_bounded * offset**2).sum()
+    is_repeat = (distance < 1) & (excess > -_NEAR) & (excess - quadratic.decrement / 2 < 1)
+    is_settled = is_near & (state.was_near if polish else quadratic.eigenvalues.min() > LEAST_EIGENVALUE)
+    is_stalled = ~is_better & (stride < _LEAST_STRIDE)
+    is_done = is_settled | is_repeat | is_stalled | (iteration >= errand.iterations)
+    first_value = jnp.where(was_lost, point.value, state.first_value)
+    return Descent(point, quadratic, before, first_value, trial, stride, iteration, is_near, is_repeat, is_done)
+
+
+def _quadratic(point: Point) -> Quadratic:
+    diagonal = jnp.abs(jnp.diag(point.hessian))
     scale = jnp.where(diagonal > 0, jax.lax.rsqrt(diagonal), 1)
-    eigenvalues, vectors = jnp.linalg.eigh(jnp.where(usable, hessian * scale * scale[:, None], 0))
-    spreads = jax.lax.rsqrt(jnp.maximum(jnp.abs(eigenvalues), _LEAST_EIGENVALUE))
-    slopes = spreads * ((scale * gradient) @ vectors)
+    eigenvalues, vectors = eigen(point.hessian * scale * scale[:, None])
+    spreads = jax.lax.rsqrt(jnp.maximum(jnp.abs(eigenvalues), LEAST_EIGENVALUE))
+    slopes = spreads * ((scale * point.gradient) @ vectors)
     # On a saddle the gradient vanishes, but there is still a way down.
-    slopes = jnp.where(eigenvalues < -1e-6, jnp.copysign(jnp.maximum(jnp.abs(slopes), 0.03), slopes), slopes)
+    slopes = jnp.where(eigenvalues < SADDLE, jnp.copysign(jnp.maximum(jnp.abs(slopes), _WAY_DOWN), slopes), slopes)
     axes = scale[:, None] * vectors * spreads
-    convex = eigenvalues[0] > _LEAST_EIGENVALUE
-    return Point(position, jnp.where(usable, value, jnp.inf), -axes @ slopes, slopes @ slopes, axes @ vectors.T, convex)
+    return Quadratic(-axes @ slopes, slopes @ slopes, eigenvalues, vectors, axes)

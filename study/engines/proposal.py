@@ -10,11 +10,12 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy.special import stdtrit
+from scipy.special import gammaln, stdtrit
 
 _CELLS = 14
 _BORDERS = np.arange(1, _CELLS) / _CELLS
 _TAIL_FREEDOM = 12  # a normal slice of the posterior gets the cell masses of a t with these degrees of freedom
+_WIDE_SCALE = 1.5
 _DEFENSIVE_SHARE = 0.15  # of the plain t, in a proposal fitted to weighted draws
 
 
@@ -35,9 +36,9 @@ def _t2_density_at(level: Any) -> Any:
     return spread * jnp.sqrt(spread)
 
 
-def unshaped(mode: jax.Array, axes: jax.Array) -> Proposal:
-    """The Laplace approximation, whose cells have no masses yet."""
-    return Proposal(mode, axes, jnp.full((mode.size, _CELLS), jnp.nan))
+def unshaped(modes: np.ndarray, axes: np.ndarray) -> Proposal:
+    """Laplace approximations along a leading axis, whose cells have no masses yet."""
+    return Proposal(modes, axes, np.full((*modes.shape, _CELLS), np.nan))
 
 
 def slices(proposal: Proposal) -> jax.Array:
@@ -83,10 +84,14 @@ def _sobol_bits(count: int, size: int) -> np.ndarray:
     return (points.T * 2**32).astype(np.uint32)
 
 
-def draw(proposal: Proposal, key: jax.Array, count: int) -> tuple[jax.Array, jax.Array]:
-    """Randomised quasi-Monte Carlo positions (draw, coordinate), and their log density up to a constant."""
+def draw(proposal: Proposal, key: jax.Array, count: int, wide: int = 0) -> tuple[jax.Array, jax.Array]:
+    """Randomised quasi-Monte Carlo positions (draw, coordinate), and their log density up to a constant.
+
+    The last `wide` of them come from a multivariate t. Its coordinates go far out together, as in a funnel, where
+    independent ones almost never do.
+    """
     size = proposal.centre.size
-    uniform = ((_sobol_bits(count, size) ^ jax.random.bits(key, (size, 1), jnp.uint32)) + 0.5) / 2**32
+    uniform = ((_sobol_bits(count - wide, size) ^ jax.random.bits(key, (size, 1), jnp.uint32)) + 0.5) / 2**32
     starts = jnp.cumsum(proposal.masses, axis=1) - proposal.masses
     level, mass = jnp.zeros_like(uniform), jnp.zeros_like(uniform)
     for cell in range(_CELLS):
@@ -94,6 +99,18 @@ def draw(proposal: Proposal, key: jax.Array, count: int) -> tuple[jax.Array, jax
         level = jnp.where(beyond >= 0, cell + beyond / width, level)
         mass = jnp.where(beyond >= 0, width, mass)
     level = jnp.clip(level / _CELLS, 1e-12, 1 - 1e-12)
+    if wide:
+        of_normals, of_scales = jax.random.split(key)
+        scales = (np.arange(wide) + jax.random.uniform(of_scales, (wide,), minval=1e-12)) / wide
+        far = _WIDE_SCALE * jax.random.normal(of_normals, (size, wide)) * jax.lax.rsqrt(-jnp.log(scales))
+        far_level = jnp.clip((1 + far / jnp.sqrt(2 + far**2)) / 2, 1e-12, 1 - 1e-12)
+        far_mass = jnp.take_along_axis(proposal.masses, (far_level * _CELLS).astype(int), axis=1)
+        level, mass = jnp.hstack([level, far_level]), jnp.hstack([mass, far_mass])
     level, mass = jax.lax.optimization_barrier((level, mass))  # logs fused into a sum are not vectorised
     log_density = jax.lax.optimization_barrier(jnp.log(mass * _t2_density_at(level))).sum(0)
-    return proposal.centre + (proposal.axes @ _t2_quantile(level)).T, log_density
+    standard = _t2_quantile(level)
+    if wide:
+        constant = gammaln(1 + size / 2) - size * np.log(_WIDE_SCALE * np.sqrt(2 * np.pi) * _CELLS)
+        of_wide = constant - (1 + size / 2) * jnp.log1p((standard**2).sum(0) / (2 * _WIDE_SCALE**2))
+        log_density = jnp.logaddexp(log_density, of_wide + np.log(wide / (count - wide)))
+    return proposal.centre + (proposal.axes @ standard).T, log_density

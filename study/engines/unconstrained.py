@@ -1,140 +1,236 @@
-"""A NumPyro model and one data set, seen as functions of one unconstrained vector."""
+"""A NumPyro model and one data set, seen as functions of one unconstrained vector. Discrete sites are summed out."""
 
-import math
-from collections.abc import Callable
-from functools import partial
-from typing import Any
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from numpyro import handlers
+import numpy as np
+import numpyro
 from numpyro.distributions import biject_to
-from numpyro.infer.initialization import init_to_feasible
-from numpyro.infer.util import potential_energy
+from numpyro.distributions.util import sum_rightmost
 
 from ..definition import Data
-from ..errors import InputError
 from .base import Target
+from .forest import Forest, Tables
 from .lanes import in_turn, lanes_for, numbers_in
+from .splitmix import fast_key
+from .survey import Unknown, constraint_of, is_real, location_and_scale, survey_of
+from .terms import log_terms
+from .tracing import Message, at_step, is_unobserved, trace_with
 
 Sites = dict[str, jax.Array]
+
 _MOST_NUMBERS_A_SITE = 2**24
 _NUMBERS_PER_PASS = 2**13
+_JACOBIAN = " Jacobian of "
+_USUAL_SPREAD = 2.0
 
 
-def is_latent(site: dict[str, Any]) -> bool:
-    return site["type"] == "sample" and not site["is_observed"]
+class Case(NamedTuple):
+    """A data set, and what has been found of the model's structure in it."""
+
+    data: Data
+    forest: Forest | None = None
+    blocks: Any = None
+    """(term,) the independent block of latent values that it involves; -1 for all, if the terms do not divide so"""
+
+
+def irregular(size: int, series: int = 0) -> np.ndarray:
+    """Fixed numbers of either sign, from 0.5 to 1.5 in size, that share no symmetry with a model."""
+    uniform = np.random.default_rng(series).uniform(-1, 1, size)
+    return uniform + np.sign(uniform) / 2
 
 
 class Unconstrained:
-    """Build it inside the compiled function, where `data` are traced."""
+    """Build it inside the compiled function, where the data are traced."""
 
-    def __init__(self, target: Target, data: Data) -> None:
-        self.target, self.data = target, data
-        self.shapes: dict[str, tuple[int, ...]] = {}
-        jax.eval_shape(self._survey)
-        self.size = sum(math.prod(shape) for shape in self.shapes.values())
-        if not self.size:
-            raise InputError("The model has no parameter to estimate: every sample site is observed.")
+    def __init__(self, target: Target, case: Case) -> None:
+        self.target, self.case = target, case
+        self.survey = survey_of(target, case.data)
+        self.free = self.survey.free(target)
+        self.size = sum(site.size for site in self.free.values())
+        self.terms = jax.jit(self._summed_terms)
+        self.idle = self._idle_coordinates() if case.forest or not self.survey.discrete else None
+        # Under jit each is traced once, however often it is called or differentiated.
+        self.potential = jax.jit(self._potential)
 
-    def _survey(self) -> None:
-        def feasible(site: dict[str, Any]) -> Any:
-            if not is_latent(site):
+    def coordinates(self, names: Collection[str]) -> np.ndarray:
+        """A mask of these sites' coordinates."""
+        return np.repeat([name in names for name in self.free], [site.size for site in self.free.values()])
+
+    def by_site(self, position: Any) -> Sites:
+        """A position may be given so already. Derivatives in some sites then skip the work on the others."""
+        return dict(position) if isinstance(position, dict) else split(position, self.free)
+
+    def trace(
+        self, position: jax.Array, states: Any = None, adjust: Callable[[Message, Any], Any] | None = None
+    ) -> dict[str, Message]:
+        """`states` number the discrete values from 0. `adjust` may change each site's unconstrained values."""
+        pieces, discrete = self.by_site(position), self.survey.discrete
+        chosen = split(jnp.zeros(self.discrete_size, int) if states is None else states, discrete)
+
+        def choose(site: Message) -> Any:
+            name = site["name"]
+            if is_unobserved(site) and (values := discrete.get(name) and discrete[name].states):
+                return jnp.minimum(values.start + at_step(site, chosen[name]), values[-1])
+            if name not in pieces or not (is_unobserved(site) or site["type"] == "param"):
                 return None
-            if site["fn"].support.is_discrete:
-                raise InputError(f"Site '{site['name']}' is discrete and unobserved: sum it out of the model.")
-            value = init_to_feasible(site)
-            self.shapes[site["name"]] = biject_to(site["fn"].support).inverse_shape(jnp.shape(value))
+            piece, support = at_step(site, pieces[name]), constraint_of(site)
+            piece = adjust(site, piece) if adjust else piece
+            if name in self.target.whitened:
+                location, root = location_and_scale(site["fn"])
+                return location + sum(root[..., axis] * piece[..., axis, None] for axis in range(piece.shape[-1]))
+            if is_real(support):
+                return piece
+            transform = biject_to(support)
+            value = transform(piece)
+            if name not in self.target.without_priors:
+                # As a factor, so that the model's own masks and scales apply to it, as they do in NumPyro.
+                volume = transform.log_abs_det_jacobian(piece, value)
+                event_axes = jnp.ndim(volume) - jnp.ndim(value) + site["fn"].event_dim
+                numpyro.factor(_JACOBIAN + name, sum_rightmost(volume, event_axes))
             return value
 
-        self.reported = self.target.reported(self._run(feasible))
+        return trace_with(self.target, self.case.data, choose)
 
-    def _by_site(self, position: jax.Array) -> Sites:
-        pieces, start = {}, 0
-        for name, shape in self.shapes.items():
-            pieces[name] = position[start : (start := start + math.prod(shape))].reshape(shape)
-        return pieces
+    @property
+    def discrete_size(self) -> int:
+        return sum(site.size for site in self.survey.discrete.values())
 
-    def _run(self, choose: Callable[[dict[str, Any]], Any]) -> dict[str, Any]:
-        """The model's trace, with each latent site's value from `choose`."""
-        model = handlers.substitute(handlers.seed(self.target, 0), substitute_fn=choose)
-        return handlers.trace(model).get_trace(**self.data)
+    def site_terms(self, position: jax.Array, states: Any = None) -> Sites:
+        """The terms of the log density of the position and the states together."""
+        trace = self.trace(position, states).items()
+        apart, pieces = {*self.target.without_priors, *self.target.whitened}, self.by_site(position)
+        terms = {
+            name: log_terms(site).ravel() for name, site in trace if site["type"] == "sample" and name not in apart
+        }
+        return terms | {name: -(pieces[name].ravel() ** 2) / 2 for name in self.target.whitened}
 
-    def _trace(self, position: jax.Array) -> dict[str, Any]:
-        pieces = self._by_site(position)
-        return self._run(lambda site: biject_to(site["fn"].support)(pieces[site["name"]]) if is_latent(site) else None)
+    def discrete_terms(self, position: jax.Array, states: jax.Array) -> jax.Array:
+        terms = self.site_terms(position, states)
+        return jnp.concatenate([each for name, each in terms.items() if self._involves_states(name)])
 
-    def potential(self, position: jax.Array) -> jax.Array:
-        """Minus the log posterior density, up to a constant."""
-        return potential_energy(self.target, (), self.data, self._by_site(position))
+    def _involves_states(self, name: str) -> bool:
+        name = name.rpartition(_JACOBIAN)[2]
+        return not self.survey.discrete.keys().isdisjoint(self.survey.parents[name] | self.survey.values[name])
 
-    def negative_log_likelihood(self, position: jax.Array) -> jax.Array:
-        """Observed sites and factors alone: no prior, no Jacobian."""
-        observed = (site for site in self._trace(position).values() if site["type"] == "sample" and site["is_observed"])
-        terms = (
-            site["fn"].log_prob(site["value"]) * (1 if site["scale"] is None else site["scale"]) for site in observed
-        )
-        return -sum((jnp.sum(term) for term in terms), jnp.zeros(()))
+    def _tables(self, position: jax.Array) -> Tables:
+        assert self.case.forest is not None
+        most = max(len(site.states or ()) for site in self.survey.discrete.values())
+        return Tables.of(lambda states: self.discrete_terms(position, states), self.case.forest, most)
 
-    def sites(self, position: jax.Array) -> Sites:
-        """Every latent and deterministic site."""
-        trace = self._trace(position).items()
-        return {name: site["value"] for name, site in trace if is_latent(site) or site["type"] == "deterministic"}
+    def _summed_terms(self, position: jax.Array) -> list[jax.Array]:
+        terms = [each for name, each in self.site_terms(position).items() if not self._involves_states(name)]
+        return [*terms, self._tables(position).terms()] if self.survey.discrete else terms
 
-    def quantities(self, position: jax.Array) -> Sites:
-        """The sites to report."""
-        trace = self._trace(position)
-        return {name: jnp.asarray(trace[name]["value"], float) for name in self.reported}
+    def _potential(self, position: Any) -> jax.Array:
+        """Minus the log density, up to a constant."""
+        potential = -_total(self.terms(position))
+        if self.idle is None:
+            return potential
+        pieces, idle = self.by_site(position), self.by_site(self.idle)
+        return potential + _total(jnp.where(idle[name], pieces[name] ** 2 / 2, 0) for name in self.free)
 
-    def at_each(self, function: Callable[[jax.Array], Any], positions: jax.Array, first: Any = None) -> Any:
-        """A function of one position at many, or at the `first` few, in passes whose temporaries stay small."""
-        count, width = len(positions), max(4, lanes_for(numbers_in(self.data), 64, numbers=_NUMBERS_PER_PASS))
-        padded = jnp.resize(positions, (-(-count // width), width, self.size))
-        values = in_turn(jax.vmap(function), padded, len(padded) if first is None else -(-first // width))
-        return jax.tree.map(lambda value: value.reshape(padded[..., 0].size, *value.shape[2:])[:count], values)
+    def _idle_coordinates(self) -> jax.Array | None:
+        """The coordinates of padding, which are masked out and touch nothing. They get a normal density."""
+        masked = [name for name, site in self.free.items() if site.is_masked and name not in self.target.without_priors]
+        if not masked:
+            return None
+        return self.coordinates(masked) & (jax.grad(lambda at: _total(self.terms(at)))(self.typical()) == 0)
 
     def start(self, otherwise: jax.Array | None = None) -> jax.Array:
         """A position with each site at its own `infer={"start": value}`, and the rest at `otherwise` or zero."""
-        otherwise = jnp.zeros(self.size) if otherwise is None else otherwise
-        pieces = self._by_site(otherwise)
+        position = jnp.zeros(self.size) if otherwise is None else otherwise
+        pieces = self.by_site(position)
 
-        def choose(site: dict[str, Any]) -> Any:
-            if not is_latent(site):
-                return None
-            name, transform = site["name"], biject_to(site["fn"].support)
-            value = site["infer"].get("start")
-            if value is not None:
-                shape = site["fn"].shape(site["kwargs"]["sample_shape"])
-                pieces[name] = transform.inv(jnp.broadcast_to(jnp.asarray(value, float), shape))
-            return transform(pieces[name])
+        def adjust(site: Message, piece: jax.Array) -> jax.Array:
+            is_param = site["type"] == "param"
+            value = site["fn"](*site["args"]) if is_param else site["infer"].get("start")
+            if value is None or self.free[site["name"]].in_control_flow:
+                return piece
+            transform = biject_to(constraint_of(site))
+            value = jnp.broadcast_to(jnp.asarray(value, float), transform.forward_shape(piece.shape))
+            pieces[site["name"]] = transform.inv(value)
+            return pieces[site["name"]]
 
-        self._run(choose)
-        return jnp.concatenate([piece.ravel() for piece in pieces.values()])
+        self.trace(position, adjust=adjust)
+        return joined(pieces.values())
+
+    def prior_range(self) -> tuple[jax.Array, jax.Array]:
+        """A centre and a spread for each coordinate, from its prior where that shows them."""
+        start = self.start()
+        centres, spreads = self.by_site(start), self.by_site(jnp.full(self.size, _USUAL_SPREAD))
+        for name, site in self.trace(start).items():
+            if name in self.free and self.free[name].is_location_scale:
+                given = location_and_scale(site["fn"])
+                centres[name], spreads[name] = (jnp.broadcast_to(each, self.free[name].shape) for each in given)
+        return joined(centres.values()), joined(spreads.values())
+
+    def typical(self) -> jax.Array:
+        """A position with no zeros or symmetries, yet near enough to the start that nothing overflows."""
+        start, offset = self.start(), irregular(self.size)
+
+        def shrink(state: tuple[Any, ...]) -> tuple[Any, ...]:
+            reach, limit, _ = state
+            terms = self.site_terms(start + reach * offset).values()
+            size = _total(jnp.where(jnp.isfinite(each), jnp.abs(each), 1e3) for each in terms)
+            if_first = 0.3, 2 * size + self.size, False
+            otherwise = jnp.where(size > limit, reach / 4, reach), limit, ~(size > limit) | (reach < 1e-9)
+            return jax.tree.map(lambda one, other: jnp.where(reach == 0, one, other), if_first, otherwise)
+
+        return start + offset * jax.lax.while_loop(lambda state: ~state[2], shrink, (0.0, 0.0, False))[0]
+
+    def sites(self, position: jax.Array, key: jax.Array | None = None) -> Sites:
+        """Every unobserved and deterministic site. With a key, discrete ones are drawn given the position."""
+        states = self._tables(position).draw(key) if self.survey.discrete and key is not None else None
+        trace = self.trace(position, states).items()
+        kept = {*self.survey.unknowns, *self.survey.reported}
+        return {name: site["value"] for name, site in trace if name in kept or site["type"] == "deterministic"}
+
+    def quantities(self, position: jax.Array, key: jax.Array | None = None) -> Sites:
+        """The sites to report."""
+        sites = self.sites(position, key)
+        return {name: jnp.asarray(sites[name], float) for name in self.survey.reported}
+
+    def at_each(self, function: Callable[..., Any], *arrays: jax.Array, first: Any = None) -> Any:
+        """A function at each row of the arrays, or the `first` few, in passes whose temporaries stay small."""
+        count, width = len(arrays[0]), max(4, lanes_for(numbers_in(self.case), 64, numbers=_NUMBERS_PER_PASS))
+        rows = np.resize(np.arange(count), (-(-count // width), width))
+        passes = len(rows) if first is None else -(-first // width)
+        values = in_turn(lambda parts: jax.vmap(function)(*parts), [array[rows] for array in arrays], passes)
+        return jax.tree.map(lambda value: value.reshape(rows.size, *value.shape[2:])[:count], values)
 
 
-def count_parameters(target: Target, data: Data) -> int:
-    """The number of unconstrained coordinates, from one trace for each shape of data."""
-    return _position.eval_shape(target, data).size
+def split(vector: Any, sites: Mapping[str, Unknown]) -> Sites:
+    ends = np.cumsum([site.size for site in sites.values()])
+    return {
+        name: vector[end - site.size : end].reshape(site.shape)
+        for (name, site), end in zip(sites.items(), ends, strict=True)
+    }
 
 
-@partial(jax.jit, static_argnums=0)
-def _position(target: Target, data: Data) -> jax.Array:
-    return jnp.zeros(Unconstrained(target, data).size)
+def joined(pieces: Iterable[jax.Array]) -> jax.Array:
+    return jnp.concatenate([jnp.zeros(0), *map(jnp.ravel, pieces)])
 
 
-def reported_sites(target: Target, positions: jax.Array, data: Data) -> Sites:
+def _total(terms: Iterable[jax.Array]) -> jax.Array:
+    return sum((each.sum() for each in terms), jnp.zeros(()))
+
+
+def reported_sites(target: Target, positions: jax.Array, bits: jax.Array, case: Case) -> Sites:
     """The quantities at each of many positions."""
-    model = Unconstrained(target, data)
-    return model.at_each(model.quantities, positions)
+    model = Unconstrained(target, case)
+    return model.at_each(model.quantities, positions, jax.random.split(fast_key(bits), len(positions)))
 
 
-def every_site(target: Target, positions: jax.Array, data: Data) -> Sites:
-    """Every latent and deterministic site at each of many positions."""
-    model = Unconstrained(target, data)
-    return model.at_each(model.sites, positions)
+def every_site(target: Target, positions: jax.Array, bits: jax.Array, case: Case) -> Sites:
+    """Every unobserved and deterministic site at each of many positions."""
+    model = Unconstrained(target, case)
+    return model.at_each(model.sites, positions, jax.random.split(fast_key(bits), len(positions)))
 
 
-def modest_sites(target: Target, positions: jax.Array, data: Data) -> Sites:
+def modest_sites(target: Target, positions: jax.Array, bits: jax.Array, case: Case) -> Sites:
     """The quantities, and every other site that is not huge."""
-    sites = every_site(target, positions, data).items()
+    sites = every_site(target, positions, bits, case).items()
     return {name: site for name, site in sites if name in target.quantities or site.size <= _MOST_NUMBERS_A_SITE}

@@ -78,7 +78,7 @@ def summary(problem: Problem, rows: pd.DataFrame) -> dict[str, float]:
     failed = own["status"] == "failed"
     flagged = {"n_unconverged": own["status"] == "unconverged", "n_failed": failed}
     if problem.aim.is_of_intervals:
-        flagged["n_without_interval"] = own["sd"].isna() & ~failed
+        flagged["n_without_interval"] = own["sd"].isna() & flagged["n_unconverged"]
     counts = {name: own.loc[mask, "replicate"].nunique() for name, mask in flagged.items()}
     return {**measures, "n_fits": own["replicate"].nunique(), **counts}
 

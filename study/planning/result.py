@@ -21,7 +21,7 @@ _LEAST_COVERAGE = 0.9
 _TROUBLES = {
     "n_failed": "failed, and are left out of the measures",
     "n_unconverged": "did not converge, and are included",
-    "n_without_interval": "gave no interval, as on a boundary, and count as ruling nothing out",
+    "n_without_interval": "gave no interval, and count as ruling nothing out",
 }
 
 

@@ -118,5 +118,5 @@ def _rank(draws: np.ndarray, truth: np.ndarray, random: np.random.Generator) -> 
     below, tied = (thinned < truth).sum(axis=0), (thinned == truth).sum(axis=0)
     rank = (below + random.random(below.shape) * (tied + 1)) / (len(thinned) + 1)
     rank = np.where(np.isfinite(thinned).all(axis=0), rank, np.nan)
-    rhat, ess, converged = (np.asarray(check)[None] for check in (checks.rhat, checks.ess, checks.converged))
-    return Estimate(rank[None], rhat=rhat, ess=ess, converged=converged)
+    verdict = {name: np.asarray(getattr(checks, name))[None] for name in ("rhat", "ess", "converged", "trouble")}
+    return Estimate(rank[None], **verdict)

@@ -27,7 +27,7 @@ from .forecast import forecast
 from .goals import Goals
 from .joined import JoinedSite
 from .local import LocalSite
-from .preflight import Outline, outline_methods
+from .preflight import Outline, outline_methods, uneven_entries
 from .progress import progress_display
 from .shipping import pickle_with_users_files
 from .sites import Site
@@ -111,6 +111,12 @@ class Campaign:
 
     def _outlines(self) -> dict[str, Outline]:
         outlines = outline_methods(self.fitter, self.design.cells)
+        if uneven := uneven_entries(self.fitter, self.design.cells):
+            self.console.print(
+                f"Note: the size of {', '.join(uneven)} differs between replicates, and compiled methods compile again "
+                'for each size, which takes seconds. Pad the data to one size and mask the padding: see "Data of '
+                'unequal size" in the manual.'
+            )
         if self.design.until:
             reported = sorted({name for outline in outlines.values() for name in outline})
             for quantity in self.design.until.quantities:

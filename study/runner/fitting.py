@@ -22,6 +22,7 @@ from ..errors import InputError
 from ..store.records import STATISTICS, STATUS, Outcome, Results
 from .batches import Batch, Finished, Span, count_fits
 from .calibration import Calibration
+from .reasons import Reasons, reasons_in
 from .simulation import Simulated, Simulator, Structure, as_keys, concatenate, structure_of
 
 Summaries = dict[str, np.ndarray]
@@ -73,9 +74,13 @@ class Fitter:
             self._compiled.add(kind)
         return Finished(_merge(results), jax.devices()[0].device_kind if on_gpu else "cpu", timed_fits, timed_seconds)
 
-    def fit(self, method: str, group: Sequence[Span], width: int, *, aligned: bool, alone: bool) -> Summaries:
-        """Summaries for the replicates of one group, which is first filled up to `width`."""
+    def fit(
+        self, method: str, group: Sequence[Span], width: int, *, aligned: bool, alone: bool
+    ) -> tuple[Summaries, Reasons]:
+        """For the replicates of one group, which is first filled up to `width`."""
         count = count_fits(group)
+        if alone and self.methods[method].fits_each_alone:
+            width = 1
         offset = group[0].replicates.start % width if aligned else 0
         if aligned and not alone and width > 1:
             first = group[0].replicates.start - offset
@@ -98,7 +103,7 @@ class Fitter:
                 summaries[name] = summary
             else:
                 summaries |= dict(zip(element_names(name, np.shape(estimate.estimate)[1:]), summary, strict=True))
-        return summaries
+        return summaries, reasons_in(estimates, range(offset, offset + count))
 
     def simulated(self, method: str, group: Sequence[Span]) -> Simulated:
         """The data sets, in the form that the method takes."""
@@ -115,7 +120,7 @@ class Fitter:
     def _attempt(self, method: str, group: list[Span], width: int, *, aligned: bool, alone: bool) -> list[Results]:
         singles = [span._replace(replicates=range(r, r + 1)) for span in group for r in span.replicates]
         try:
-            summaries = self.fit(method, group, width, aligned=aligned, alone=alone)
+            summaries, reasons = self.fit(method, group, width, aligned=aligned, alone=alone)
         except (Exception, SystemExit) as error:
             if len(singles) == 1 and (alone or width == 1):
                 return [failure(method, singles[0], explain(error))]
@@ -128,7 +133,12 @@ class Fitter:
         for span in group:
             lanes = slice(done, done := done + len(span.replicates))
             part = {name: summary[..., lanes] for name, summary in summaries.items()}
-            results.append(Results(span.cell, method, span.replicates.start, outcome[lanes].astype(np.int8), part, {}))
+            said = {
+                span.replicates[lane - lanes.start]: reasons[lane] for lane in reasons if lanes.start <= lane < done
+            }
+            results.append(
+                Results(span.cell, method, span.replicates.start, outcome[lanes].astype(np.int8), part, said)
+            )
         return results
 
 

@@ -3,17 +3,19 @@
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
 
 from ..definition import Estimate
 from ..design.cells import Levels, describe, spread
-from ..design.loading import is_users_file, user_code
+from ..design.loading import is_own_file, user_code
 from ..design.seeds import key_words
 from ..errors import InputError
+from ..methods import Model
 from .batches import Span
 from .fitting import Fitter, element_names, summary_of
 from .simulation import Simulator, structure_of
@@ -22,7 +24,7 @@ Outline = dict[str, tuple[int, ...]]
 Answer = TypeVar("Answer")
 
 _DATA_SETS_TRIED = 16
-_CELLS_TRIED = 4
+_CELLS_TRIED = _DATA_SETS_COMPARED = 4
 _SIMULATORS_TRIED = 24
 
 
@@ -36,8 +38,7 @@ def outline_methods(fitter: Fitter, cells: Sequence[Levels]) -> dict[str, Outlin
     structures, some_cells = spread(every_structure, _CELLS_TRIED), spread(cells, _CELLS_TRIED)
     trials = [(levels, replicate) for replicate in range(_DATA_SETS_TRIED) for levels in some_cells[::-1]]
     trials = trials[:_DATA_SETS_TRIED]
-    code = getattr(fitter.study.simulate, "__code__", None)
-    if not code or is_users_file(code.co_filename):
+    if _is_users(fitter.study.simulate):
         _first_answer(partial(_output, fitter.simulator), trials)  # raises if the simulator fails in them all
         _require_reproducible(fitter.simulator, [*_each_level_once(every_structure), *some_cells])
     outlines: dict[str, Outline] = {}
@@ -48,8 +49,35 @@ def outline_methods(fitter: Fitter, cells: Sequence[Levels]) -> dict[str, Outlin
             seen = [_outline(fitter, name, levels, 0) for levels in traced]
         else:
             seen = [_first_answer(partial(_outline, fitter, name), trials)]
+        if isinstance(method, Model) and _is_users(method.model):
+            _first_answer(partial(_vet, fitter, name, method), trials[:_CELLS_TRIED])
         outlines[name] = dict(sorted(pair for one in seen for pair in _as_stored(fitter, one)))
     return outlines
+
+
+def uneven_entries(fitter: Fitter, cells: Sequence[Levels]) -> list[str]:
+    """The numeric entries of the data whose shape differs between a cell's replicates, if any method is compiled."""
+    compiled = [name for name, method in fitter.methods.items() if not method.one_at_a_time]
+    uneven: dict[str, None] = {}
+    for levels in spread(cells, _CELLS_TRIED) if compiled else ():
+        with suppress(Exception):  # a failure in a hard cell is a result
+            if not fitter.simulator.is_compiled(levels):
+                data = fitter.simulated(compiled[0], [Span(0, levels, range(_DATA_SETS_COMPARED))]).data
+                uneven |= dict.fromkeys(name for name, values in data.items() if values.dtype == object)
+    return list(uneven)
+
+
+def _is_users(function: Any) -> bool:
+    """Whether it needs the checks that this package's own tests make of its simulators and models."""
+    code = getattr(function, "__code__", None) or getattr(type(function).__call__, "__code__", None)
+    return not code or not is_own_file(code.co_filename)
+
+
+def _vet(fitter: Fitter, name: str, model: Model, levels: Levels, replicate: int) -> None:
+    with user_code(f"The simulator fails at {describe(levels)}"):
+        data, truth = fitter.simulated(name, [Span(0, levels, range(replicate, replicate + 1))]).take(0)
+    with user_code(f"Method {name} fails at {describe(levels)}"):
+        model.vet(data, truth)
 
 
 def _as_stored(fitter: Fitter, shapes: Outline) -> Iterator[tuple[str, tuple[int, ...]]]:

@@ -88,7 +88,7 @@ class Replayer:
         data = self.simulated(method).data
         with computing():
             width = self.fitter.width(method, self.span.levels)
-            summaries = self.fitter.fit(method, [self.span], width, aligned=True, alone=True)
+            summaries, _ = self.fitter.fit(method, [self.span], width, aligned=True, alone=True)
             draws = self.fitter.methods[method].draws(self._key(method), data)
         rows = [
             (method, quantity, unit, *numbers)

@@ -46,7 +46,7 @@ def carry_out(design: Design, console: Console) -> None:
     )
     totals = source.progress.groupby("method")[["done", "unconverged", "failed"]].sum()
     console.print(totals.reset_index().to_string(index=False))
-    if totals["failed"].any():
+    if totals[["unconverged", "failed"]].any(axis=None):
         console.print(common_failures(store))
     if design.is_calibration:
         console.print("\n".join(summary.remarks(source, summary.measured(source))))
@@ -59,8 +59,13 @@ def carry_out(design: Design, console: Console) -> None:
         save_figures(source, own=design.study.figures, formats=formats)
         console.print(f"Figures: {store.figure_folder}")
     for method in design.methods:
-        if totals.loc[method, "failed"] == totals.loc[method, "done"]:
-            raise StudyError(f"Every fit of method {method} failed. `study replay` shows one in full.")
+        done, unconverged, failed = totals.loc[method]
+        if unconverged + failed > done / 2:
+            raise StudyError(
+                f"Most fits of method {method} went wrong: of {done:,}, {failed:,} failed and {unconverged:,} did not "
+                "converge. All are stored, and `study replay` shows one in full.\n"
+                + common_failures(store, method=method)
+            )
 
 
 def _goals(design: Design) -> Goals:

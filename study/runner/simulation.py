@@ -31,12 +31,16 @@ class Simulated(NamedTuple):
         return Simulated(*({name: values[index] for name, values in part.items()} for part in self))
 
     def numeric(self) -> "Simulated":
-        """For compiled methods: Series and lists as arrays, and no text or anything else that JAX cannot take."""
+        """For compiled methods: Series and lists as arrays, and no text or anything else that JAX cannot take.
+
+        Arrays whose shapes differ stay as objects, which a method that takes them refuses until it gets them singly.
+        """
         data = {}
         for name, values in self.data.items():
             with suppress(ValueError, TypeError):
-                if (array := _as_array(values)).dtype.kind in "biufc":
-                    data[name] = array
+                if _as_array(values[:1]).dtype.kind in "biufc":
+                    data[name] = values
+                    data[name] = _as_array(values)
         return Simulated(data, self.truth)
 
 

@@ -16,9 +16,13 @@ import zarr
 
 from ..errors import InputError, StudyError
 from .layout import FORMAT, FORMAT_VERSION, column_name, level_order
-from .records import FIT_COUNTS, STATISTICS, STATUS, STATUSES, Outcome
+from .records import FIT_COUNTS, PREFIXES, STATISTICS, STATUS, STATUSES, Outcome
 
 _ROWS_IN_A_FRAME = 2**18
+_UNEXPLAINED = {
+    Outcome.UNCONVERGED: f"{PREFIXES[Outcome.UNCONVERGED]}no reason was recorded",
+    Outcome.FAILED: "an estimate is undefined or not finite",
+}
 _MOST_VALUES_KEPT = 2**22
 
 
@@ -138,17 +142,19 @@ class Store:
         return self._by_cell(pd.DataFrame(rows, columns=["cell", "method", *FIT_COUNTS]))
 
     def failures(self) -> pd.DataFrame:
-        """One row for each cell, method and message: how many fits failed so, and the first replicate that did."""
+        """One row for each cell, method and message: how many fits failed or did not converge so, and the first."""
         rows: list[tuple[Any, ...]] = []
         for cell in range(len(self.levels)):
             for method in self.methods:
                 outcomes = self.outcomes(cell, method)
-                if (undefined := np.flatnonzero(outcomes == Outcome.FAILED)).size:
-                    rows.append((cell, method, "an estimate is undefined or not finite", undefined.size, undefined[0]))
-                if (raised := np.flatnonzero(outcomes == Outcome.ERROR)).size:
-                    messages = self.array("message").oindex[cell, self.labels["methods"].index(method), raised]
-                    distinct, first, fits = np.unique(messages, return_index=True, return_counts=True)
-                    rows += [(cell, method, *row) for row in zip(distinct, fits, raised[first], strict=True)]
+                if not (troubled := np.flatnonzero(outcomes > Outcome.OK)).size:
+                    continue
+                messages = self.array("message").oindex[cell, self.labels["methods"].index(method), troubled]
+                for outcome, unexplained in _UNEXPLAINED.items():  # any other message is left from an earlier try
+                    is_explained = np.strings.startswith(messages, PREFIXES[outcome])
+                    messages[(outcomes[troubled] == outcome) & ~is_explained] = unexplained
+                distinct, first, fits = np.unique(messages, return_index=True, return_counts=True)
+                rows += [(cell, method, *row) for row in zip(distinct, fits, troubled[first], strict=True)]
         return self._by_cell(pd.DataFrame(rows, columns=["cell", "method", "message", "fits", "replicate"]))
 
     def _by_cell(self, rows: pd.DataFrame) -> pd.DataFrame:

@@ -23,6 +23,10 @@ class Outcome(IntEnum):
     """The fit raised an exception or killed its worker, so it has a message and no estimates."""
 
 
+PREFIXES = {Outcome.UNCONVERGED: "not converged: ", Outcome.FAILED: "no estimate: "}
+"""How the message of a fit with such an outcome starts."""
+
+
 class Results(NamedTuple):
     """The fits of one method to consecutive replicates of one cell."""
 

@@ -8,7 +8,6 @@ import statsmodels.api as sm
 from scipy import stats
 
 from study.engines import Laplace, MaximumLikelihood, Nuts, Target, lanes
-from study.errors import InputError
 
 TRACES = []
 SAMPLERS = pytest.mark.parametrize("engine", [Nuts(), Laplace()], ids=lambda engine: engine.name)
@@ -98,16 +97,18 @@ def banana(bend):
 
 def test_laplace_works_on_only_where_its_first_sample_fails():
     data = {"bend": np.array([0.0, *[1.5] * 8])}
-    samples = list(Laplace()._samples(Target(banana), np.asarray(jax.random.key_data(keys(9))), data))
-    assert len(samples) > 1
-    assert 0 not in samples[1].rows
-    fit = Laplace().fit(Target(banana), keys(9), data)
+    fit = Laplace().fit(Target(banana, integrate=()), keys(9), data)
+    once = Laplace(attempts=1).fit(Target(banana, integrate=()), keys(9), data)
+    assert np.isfinite(once["first"].rhat).sum() > np.isfinite(fit["first"].rhat).sum()
+    assert once["first"].estimate[0] == fit["first"].estimate[0]
     assert fit["second"].converged.all()
     assert fit["first"].sd.mean() == pytest.approx(1, abs=0.12)
 
 
 def test_laplace_hands_what_it_cannot_fit_to_nuts():
-    fit = Laplace(samples=128, attempts=1).fit(Target(banana), keys(2), {"bend": np.array([0.0, 1.5])})["second"]
+    fit = Laplace(samples=128, attempts=1).fit(Target(banana, integrate=()), keys(2), {"bend": np.array([0.0, 1.5])})[
+        "second"
+    ]
     assert np.isnan(fit.rhat).tolist() == [True, False]
     assert fit.estimate == pytest.approx([0, 1.5], abs=0.4)
 
@@ -135,14 +136,6 @@ def test_a_quantity_can_be_estimated_by_its_median(engine):
     fit = engine.fit(Target(conjugate, medians=("interval",)), keys(12), data)["interval"]
     exact = stats.invgamma(2 + data["events"].sum(1), scale=6)
     assert exact.cdf(fit.estimate).mean() == pytest.approx(0.5, abs=0.015)
-
-
-def test_discrete_parameters_are_refused():
-    def switch(y):
-        numpyro.sample("y", dist.Normal(numpyro.sample("state", dist.Bernoulli(0.5))), obs=y)
-
-    with pytest.raises(InputError, match="'state' is discrete"):
-        Nuts().fit(Target(switch), keys(1), {"y": np.ones(1)})
 
 
 def logistic(x, y):
@@ -181,10 +174,3 @@ def test_ml_finds_estimates_on_a_boundary_and_far_from_the_origin():
     assert fit["extra"].estimate[exact == 0].max() < 1e-12
     np.testing.assert_array_equal(np.isnan(fit["extra"].sd), exact == 0)
     np.testing.assert_allclose(fit["mean"].sd, np.sqrt((1 + exact**2) / 40), rtol=1e-5)
-
-
-def test_ml_flags_parameters_that_the_data_cannot_tell_apart():
-    def redundant(y):
-        numpyro.sample("y", dist.Normal(numpyro.sample("parts", dist.Normal().expand([2])).sum()), obs=y)
-
-    assert not MaximumLikelihood().fit(Target(redundant), keys(1), {"y": np.ones((1, 5))})["parts"].converged.any()

@@ -75,7 +75,7 @@ def test_psi_converges_though_precise_fixes_on_the_grid_say_little_about_it():
 
 def test_gibbs_agrees_with_nuts_on_the_fullest_model(script):
     compare = script("validation/movement_posteriors")["compare"]
-    table, state_rms = compare("hierarchical", "irregular", draws=250, thorough=True, n_locations=12)
+    table, state_rms = compare("hierarchical", "irregular", draws=400, thorough=True, n_locations=12)
     assert table["z"].abs().max() < 4 and np.sqrt(np.mean(table["z"] ** 2)) < 1.5
     assert table["sd_ratio"].median() == pytest.approx(1, abs=0.05) and state_rms < 0.02
 

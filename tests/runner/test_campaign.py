@@ -127,7 +127,8 @@ def test_cells_stop_at_the_monte_carlo_se_and_resume_the_same_way(toy, fitted_he
 
 def test_replay_gives_the_stored_estimates_and_their_draws(tmp_path, monkeypatch, fitted_here):
     monkeypatch.chdir(tmp_path)
-    store = fitted_here(study.new("mine"), "factors.n_observations=10", "methods=[bayes]", replicates=3)
+    settings = "factors.n_observations=10", "methods=[bayes]", "sampler.bayes.engine=nuts"
+    store = fitted_here(study.new("mine"), *settings, replicates=3)
     stored = store.estimates().query("noise == 2 and replicate == 1")
     replayed = study.replay(store, noise=2, replicate=1)
     np.testing.assert_array_equal(replayed.estimates["estimate"], stored["estimate"])

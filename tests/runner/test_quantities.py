@@ -90,7 +90,7 @@ def test_a_method_with_no_stored_estimate_may_be_mended(toy, fitted_here):
         assert not parent_process()
         return {"first": 0}
 
-    with pytest.raises(study.StudyError, match="Every fit of method m failed"):
+    with pytest.raises(study.StudyError, match="Most fits of method m went wrong: of 4, 4 failed"):
         stored(only_in_the_driver)
     stored(lambda y: {"first": 1})
     assert study.export("s")["estimate"].tolist() == [1] * 4

@@ -15,7 +15,7 @@ from ...engines import Nuts, Target
 from ...engines.computing import computing
 from ...engines.diagnostics import REAL_DATA, Thresholds
 from ...engines.splitmix import fast_key
-from ...engines.unconstrained import Unconstrained
+from ...engines.survey import survey_of
 from ...errors import InputError, StudyError, require_known
 from ...io.arguments import FilePath, Range, Seed, checked, checked_each
 from ...io.folders import output_folder, write_folder
@@ -86,7 +86,9 @@ def fit_counts(
     if family == "gamma" and (exposure or parsed.offsets or outcome):
         raise InputError("Intervals take no exposure and predict no outcome. Leave those out, or fit the counts.")
     chosen_priors = Priors(**checked_each(priors or {}, Priors.__annotations__, "prior"))
-    engine = _StrictNuts(samples=checked("samples", samples, Annotated[int, Range(at_least=100, at_most=10_000)]))
+    engine = _StrictNuts(
+        recentre=False, samples=checked("samples", samples, Annotated[int, Range(at_least=100, at_most=10_000)])
+    )
     seed = checked("seed", seed, Seed)
     posed = pose(data, parsed, family, exposure, outcome, individual, adjust_for)
     if out is not None:
@@ -96,7 +98,7 @@ def fit_counts(
     with computing():
         of_fit, of_replicates = jax.random.split(jax.random.key(seed))
         target = Target(mixed_model, (("form", form),))
-        reported = tuple(name for name in Unconstrained(target, arrays).reported if name.startswith(REPORTED))
+        reported = tuple(name for name in survey_of(target, arrays).reported if name.startswith(REPORTED))
         target = replace(target, quantities=reported, medians=reported)
         estimates, draws = engine.fit_and_draws(target, of_fit, arrays)
         if not np.isfinite(estimates[f"{REPORTED}coefficient"].estimate).all():

@@ -18,7 +18,7 @@ from .model import Predictor, balanced_model
 
 Question = Literal["repeatability", "response", "predictor"]
 QUANTITIES = {"repeatability": ("repeatability",), "response": ("r2", "effect"), "predictor": ("r2",)}
-_ENGINES = {"ml": MaximumLikelihood(iterations=40), "laplace": Laplace()}
+_ENGINES = {"ml": MaximumLikelihood(iterations=40, starts=1, intervals="wald"), "laplace": Laplace(starts=1)}
 
 
 def count_study(question: Question, draws: Mapping[str, np.ndarray], engine: str) -> Study:
@@ -47,6 +47,7 @@ def count_study(question: Question, draws: Mapping[str, np.ndarray], engine: str
         _ENGINES[engine],
         quantities=quantities,
         medians=quantities,
+        integrate=(),
         priors={"guided": engine == "laplace"},
     )
     return Study(simulate, {question: method}, score=score)
@@ -75,7 +76,7 @@ def _observations(
 
 
 def score(estimates: Estimates, truth: Data) -> Estimates:
-    """Keep intervals within what is possible. An estimate on a boundary has no interval, and so rules nothing out."""
+    """A search that did not settle has no interval, and so rules nothing out."""
     scored = {"draw": Estimate(truth["draw"])}
     for name, estimate in estimates.items():
         least, most = (-np.inf, np.inf) if name == "effect" else (0.0, 1.0)

@@ -14,7 +14,11 @@ if TYPE_CHECKING:
 
     from ...store.reading import Store
 
-_posterior = partial(Model, engine=Laplace(), quantities=("r2", "expected_cv"), medians=("expected_cv",))
+# Each model has one mode, says where to start, and has its latent rates integrated out already.
+_ML = MaximumLikelihood(starts=1, intervals="wald")
+_posterior = partial(
+    Model, engine=Laplace(starts=1), integrate=(), quantities=("r2", "expected_cv"), medians=("expected_cv",)
+)
 _repeated = partial(_posterior, quantities=("repeatability", "cv_b", "expected_cv"))
 
 
@@ -28,7 +32,7 @@ STUDY = Study(
     simulate,
     {
         "lm": Compiled(models.lm),
-        "glmm_ml": Model(models.glmm_as_in_lme4, MaximumLikelihood(), quantities=("r2", "expected_cv")),
+        "glmm_ml": Model(models.glmm_as_in_lme4, _ML, integrate=(), quantities=("r2", "expected_cv")),
         "glmm": _posterior(models.glmm),
         "lm_predictor": Compiled(models.lm_predictor),
         "mem": _posterior(models.measurement_error, generate=models.generate_measurement_error),

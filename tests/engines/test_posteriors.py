@@ -1,0 +1,103 @@
+"""Against long runs of NumPyro's own MCMC and of Stan, whose summaries are kept in benchmarks/zoo/reference."""
+
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+import pandas as pd
+import pytest
+from numpyro import handlers, plate, sample
+from scipy import stats
+
+from study import Model
+from study.definition import Trouble
+
+SEEDS = 6
+GALLERY = "n_mixture capture_recapture item_response frailty spline mixture volatility varying_slopes ordinal nested"
+GALLERY += " dynamic_occupancy community_occupancy assorted walk"
+
+
+def assert_agrees(fit, reference):
+    """Within four Monte Carlo SEs. Those of an SD and a limit allow for tails as heavy as an exponential's."""
+    for row in reference.to_dict("records"):
+        ours = fit[row["quantity"]]
+        assert ours.converged.all(), row["quantity"]
+        error = row["sd"] * np.sqrt(1 / ours.ess.sum() + 1 / row["ess"])
+        for field, column, multiple in (
+            ("estimate", "mean", 1),
+            ("sd", "sd", 1.4),
+            ("lower",) * 2 + (4,),
+            ("upper",) * 2 + (4,),
+        ):
+            assert getattr(ours, field).mean() == pytest.approx(row[column], abs=4 * multiple * error), row["quantity"]
+
+
+@pytest.mark.parametrize(
+    ("name", "engine"), [*((name, "auto") for name in GALLERY.split()), ("walk", "nuts"), ("n_mixture", "nuts")]
+)
+def test_models_as_users_write_them_agree_with_numpyro(zoo, gallery, fitted, name, engine):
+    model, data, quantities, _ = gallery[name]
+    method = Model(model, engine, quantities=quantities)
+    method.vet(data, quantities)
+    reference = pd.read_csv(zoo.HERE / "reference/gallery.csv").query("model == @name")
+    assert_agrees(fitted(method, [data] * (SEEDS if engine == "auto" else 2)), reference)
+
+
+@pytest.mark.parametrize(("name", "engine"), [("meta", "nuts"), ("meta", "laplace"), ("growth", "auto")])
+def test_centred_hierarchies_agree_with_stan(zoo, fitted, name, engine):
+    method = Model(zoo.MODELS[name][1], engine, quantities=zoo.quantities(name))
+    for number, reference in pd.read_csv(zoo.HERE / f"reference/{name}_stan.csv").groupby("data_set"):
+        assert_agrees(fitted(method, [zoo.data_sets(name)[number]] * SEEDS), reference)
+
+
+def test_nuts_samples_a_correlated_hierarchy_that_the_data_say_nothing_of(fitted):
+    def funnel(y):
+        tau = sample("tau", dist.LogNormal(0, 1.5))
+        with plate("groups", 8):
+            sample("u", dist.MultivariateNormal(jnp.ones(2), scale_tril=tau * jnp.array([[1, 0], [0.9, 0.3]])))
+        sample("y", dist.Normal(), obs=y)
+
+    tau = fitted(Model(funnel, "nuts", quantities=["tau"], medians=["tau"]), [{"y": 0.0}] * 4)["tau"]
+    assert tau.converged.all()
+    levels = stats.norm(0, 1.5).cdf(np.log([tau.lower, tau.estimate, tau.upper])).mean(1)
+    np.testing.assert_allclose(levels, [0.025, 0.5, 0.975], atol=0.015)
+
+
+def binary_pairs(y, present):
+    tau = sample("tau", dist.HalfNormal(2))
+    with plate("pairs", y.shape[1]), handlers.mask(mask=present):
+        sample("y", dist.Bernoulli(logits=sample("u", dist.Normal(0, tau))), obs=y)
+
+
+def test_laplaces_approximation_is_corrected_where_it_is_poor_and_padding_changes_nothing(fitted):
+    y = np.array([[0] * 25 + [1] * 25 + [0] * 10 + [1] * 12, [0] * 25 + [1] * 35 + [0] * 12])
+    present = np.arange(72) < 60
+    fit = fitted(Model(binary_pairs, quantities=["tau"]), [{"y": y, "present": present}] * SEEDS)["tau"]
+    tau, normal = np.linspace(0.01, 12, 1200), np.linspace(-8, 8, 801)
+    chance = 1 / (1 + np.exp(-tau[:, None] * normal))
+    alike = chance**2 @ stats.norm.pdf(normal) * (normal[1] - normal[0])
+    density = stats.halfnorm(0, 2).pdf(tau) * alike**50 * (0.5 - alike) ** 10
+    mean = np.average(tau, weights=density)
+    sd = np.sqrt(np.average((tau - mean) ** 2, weights=density))
+    assert fit.converged.all()
+    assert fit.estimate.mean() == pytest.approx(mean, abs=4 * sd / np.sqrt(fit.ess.sum()))
+    assert fit.sd.mean() == pytest.approx(sd, rel=0.06)
+
+
+@pytest.mark.parametrize(("engine", "trouble"), [("auto", Trouble.MODES), ("nuts", Trouble.CHAINS)])
+def test_two_modes_are_never_taken_for_one(fitted, engine, trouble):
+    def squared(y):
+        sample("y", dist.Normal(sample("place", dist.Normal(0, 3)) ** 2), obs=y)
+
+    place = fitted(Model(squared, engine), [{"y": np.full(20, 4.0)}] * 16)["place"]
+    assert (place.trouble == trouble).all()
+
+
+def test_a_chain_trapped_in_a_mode_of_no_mass_is_rescued(fitted):
+    def lopsided(y):
+        place = sample("place", dist.Normal(0, 3))
+        sample("y", dist.Normal(place**2, 0.1), obs=y)
+        sample("side", dist.Normal(place, 0.2), obs=2.0)
+
+    place = fitted(Model(lopsided, "nuts"), [{"y": np.full(10, 4.0)}] * 4)["place"]
+    assert place.converged.all()
+    np.testing.assert_allclose(place.estimate, 2, atol=0.003)
