@@ -10,6 +10,7 @@ from pathlib import Path
 BENCHMARKS = (
     "counts",
     "counts --sizes",
+    "zoo_speed",
     "movement --sizes",
     "counts_fit 1500",
     "counts_fit 15000 --no-peer",
