@@ -128,10 +128,11 @@ def descend(state: Descent, tried: Point, errand: Errand, is_bounded: Any, toler
         (state.point, old, state.before),
     )
     is_flattening = (state.stride >= 1) & (fall > 0.6 * old.decrement)
-    # Further out on a boundary's plateau there is only rounding error.
+    # Further out on a boundary's plateau there is only rounding error, which latent values bring on sooner.
+    deepest = FLAT / (10 if point.latent.size else 1000)
     curvature = jnp.diag(point.hessian)
     is_outwards = (curvature > 0) & (quadratic.step * point.position > 0)
-    is_parked = is_bounded & is_outwards & (curvature + jnp.abs(point.gradient) < FLAT / 10)
+    is_parked = is_bounded & is_outwards & (curvature + jnp.abs(point.gradient) < deepest)
     step = jnp.where(is_parked, 0, quadratic.step)
     is_near, is_lost = jnp.abs(step @ point.gradient) < tolerance, jnp.isinf(point.value)
     is_near &= quadratic.decrement < tolerance + FLAT

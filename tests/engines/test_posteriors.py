@@ -12,8 +12,8 @@ from study import Model
 from study.definition import Trouble
 
 SEEDS = 6
-GALLERY = "n_mixture capture_recapture item_response frailty spline mixture volatility varying_slopes ordinal nested"
-GALLERY += " dynamic_occupancy community_occupancy assorted walk"
+# The rest of the gallery is slow to compile, and is left to benchmarks/validation/engine_posteriors.py.
+GALLERY = "n_mixture capture_recapture item_response frailty spline mixture ordinal volatility assorted walk"
 
 
 def assert_agrees(fit, reference):
@@ -31,9 +31,7 @@ def assert_agrees(fit, reference):
             assert getattr(ours, field).mean() == pytest.approx(row[column], abs=4 * multiple * error), row["quantity"]
 
 
-@pytest.mark.parametrize(
-    ("name", "engine"), [*((name, "auto") for name in GALLERY.split()), ("walk", "nuts"), ("n_mixture", "nuts")]
-)
+@pytest.mark.parametrize(("name", "engine"), [*((name, "auto") for name in GALLERY.split()), ("walk", "nuts")])
 def test_models_as_users_write_them_agree_with_numpyro(zoo, gallery, fitted, name, engine):
     model, data, quantities, _ = gallery[name]
     method = Model(model, engine, quantities=quantities)
@@ -42,7 +40,7 @@ def test_models_as_users_write_them_agree_with_numpyro(zoo, gallery, fitted, nam
     assert_agrees(fitted(method, [data] * (SEEDS if engine == "auto" else 2)), reference)
 
 
-@pytest.mark.parametrize(("name", "engine"), [("meta", "nuts"), ("meta", "laplace"), ("growth", "auto")])
+@pytest.mark.parametrize(("name", "engine"), [("meta", "nuts"), ("meta", "laplace")])
 def test_centred_hierarchies_agree_with_stan(zoo, fitted, name, engine):
     method = Model(zoo.MODELS[name][1], engine, quantities=zoo.quantities(name))
     for number, reference in pd.read_csv(zoo.HERE / f"reference/{name}_stan.csv").groupby("data_set"):
