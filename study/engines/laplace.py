@@ -23,7 +23,7 @@ from .proposal import Proposal, draw, refit, shaped, slices, unshaped
 from .routes import routes
 from .splitmix import fast_key
 from .structure import Integration, by_rows
-from .survey import survey_of
+from .survey import coordinates_of, survey_of
 from .unconstrained import Case, Sites, modest_sites
 
 _MOST_PARETO_K = 0.7
@@ -172,13 +172,12 @@ class Auto(Laplace):
 
 
 def _is_latent(integration: Integration, cases: Case) -> np.ndarray:
-    sites = survey_of(integration.target, take(cases.data, 0)).continuous
-    return np.repeat([name in integration.latent for name in sites], [site.size for site in sites.values()])
+    return coordinates_of(integration.latent, survey_of(integration.target, take(cases.data, 0)).continuous)
 
 
 def _has_rival(modes: Modes) -> np.ndarray:
     """Whether a second mode holds mass that matters, by Laplace's approximation to both."""
-    has_two = (modes.rival.point.position != modes.best.point.position).any(1)
+    has_two = modes.has_two
     if not has_two.any():
         return has_two
     with np.errstate(all="ignore"):

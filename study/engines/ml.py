@@ -141,8 +141,7 @@ class MaximumLikelihood(GeneralEngine):
         margin = 0.1 * np.nan_to_num(sd) + 1e-6
         is_elsewhere = (local.at_rival < lower - margin) | (local.at_rival > upper + margin)
         is_elsewhere &= ~survey.varies_with(survey.discrete)
-        has_rival = (modes.rival.point.position != modes.best.point.position).any(1, keepdims=True)
-        trouble[(trouble == Trouble.NONE) & has_rival & is_as_good & is_elsewhere] = Trouble.MODES
+        trouble[(trouble == Trouble.NONE) & modes.has_two[:, None] & is_as_good & is_elsewhere] = Trouble.MODES
         return _by_site(survey, estimate, sd, lower, upper, trouble)
 
     def _is_approximation_poor(self, integration: Integration, cases: Case, modes: Modes, local: Local) -> np.ndarray:

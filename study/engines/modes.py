@@ -41,6 +41,10 @@ class Modes(NamedTuple):
     is_beaten: np.ndarray
     """Whether a search that did not settle went higher."""
 
+    @property
+    def has_two(self) -> np.ndarray:
+        return (self.rival.point.position != self.best.point.position).any(1)
+
 
 def is_minimum(descent: Descent, accuracy: Accuracy) -> Any:
     quadratic = descent.quadratic

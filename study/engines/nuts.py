@@ -20,7 +20,7 @@ from .model_checks import GeneralEngine
 from .recentring import Guide, as_written, hierarchical_sites
 from .splitmix import fast_key
 from .structure import by_rows, cases_of
-from .survey import survey_of
+from .survey import coordinates_of, survey_of
 from .unconstrained import Case, Unconstrained, every_site, modest_sites, reported_sites
 
 _MOST_DIVERGENT = 0.01
@@ -126,7 +126,7 @@ class Nuts(GeneralEngine):
         pilot = self._run(target, bits, cases, outset._replace(guide=Guide(unknown, unknown)), _PILOT)
         draws = pilot.positions[:, :, :_PILOT_SAMPLES].reshape(len(bits), -1, sum(sizes))
         guide = Guide.of(draws, *pilot.prior_moments.mean(1).swapaxes(0, 1))
-        is_recentred = np.repeat([name in hierarchy for name in survey.continuous], sizes)
+        is_recentred = coordinates_of(hierarchy, survey.continuous)
         for_chains = Guide(*(each[:, None].repeat(self.chains, 1) for each in guide))
         return outset._replace(position=np.where(is_recentred, 0, pilot.end.position), guide=for_chains)
 

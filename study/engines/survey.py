@@ -1,7 +1,7 @@
 """What a model's code shows without any numbers: its unobserved sites, and what depends on what."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
@@ -83,6 +83,11 @@ def survey_of(target: Target, data: Data) -> Survey:
     arrays, structure = jax.tree.flatten(data)
     shapes = tuple(jax.ShapeDtypeStruct(np.shape(array), jnp.result_type(array)) for array in arrays)
     return _survey(Target(target.model, target.priors, target.quantities), structure, shapes)
+
+
+def coordinates_of(names: Collection[str], sites: Mapping[str, Unknown]) -> np.ndarray:
+    """A mask of the named sites' coordinates, among those of all these sites."""
+    return np.repeat([name in names for name in sites], [site.size for site in sites.values()])
 
 
 def constraint_of(site: Message) -> Any:

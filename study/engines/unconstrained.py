@@ -15,7 +15,7 @@ from .base import Target
 from .forest import Forest, Tables
 from .lanes import in_turn, lanes_for, numbers_in
 from .splitmix import fast_key
-from .survey import Unknown, constraint_of, is_real, location_and_scale, survey_of
+from .survey import Unknown, constraint_of, coordinates_of, is_real, location_and_scale, survey_of
 from .terms import log_terms
 from .tracing import Message, at_step, is_unobserved, trace_with
 
@@ -57,7 +57,7 @@ class Unconstrained:
 
     def coordinates(self, names: Collection[str]) -> np.ndarray:
         """A mask of these sites' coordinates."""
-        return np.repeat([name in names for name in self.free], [site.size for site in self.free.values()])
+        return coordinates_of(names, self.free)
 
     def by_site(self, position: Any) -> Sites:
         """A position may be given so already. Derivatives in some sites then skip the work on the others."""
