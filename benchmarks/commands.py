@@ -36,7 +36,7 @@ def timed_python(*words, cache=None, folder=None):
         while True:
             with contextlib.suppress(psutil.Error):
                 peaks[0] = max(peaks[0], process.memory_info().rss)
-                peaks[1] = max([peaks[1], *(child.memory_info().rss for child in process.children())])
+                peaks[1] = max([peaks[1], *(child.memory_info().rss for child in process.children(recursive=True))])
             with contextlib.suppress(psutil.TimeoutExpired):
                 status = process.wait(0.1)
                 break

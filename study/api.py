@@ -8,6 +8,7 @@ import pandas as pd
 from .definition import Study
 from .io.arguments import FilePath
 from .io.output import terminal
+from .runner.launching import preloading
 from .store.reading import Store
 
 if TYPE_CHECKING:
@@ -28,14 +29,15 @@ def run(
     overrides, settings: config keys, as `"factors.r2=[0.2,0.5]"` or as `factors={"r2": [0.2, 0.5]}`.
     dry_run: change nothing, and return a DataFrame of the fits to do and their estimated cost.
     """
-    from .design.resolving import prepare
-    from .runner.session import carry_out, rehearse
+    with preloading():
+        from .design.resolving import prepare
+        from .runner.session import carry_out, rehearse
 
-    checked = prepare(design, overrides, settings)
-    console = terminal(quiet=quiet)
-    if dry_run:
-        return rehearse(checked, console)
-    carry_out(checked, console)
+        checked = prepare(design, overrides, settings)
+        console = terminal(quiet=quiet)
+        if dry_run:
+            return rehearse(checked, console)
+        carry_out(checked, console)
     return load(checked.out)
 
 

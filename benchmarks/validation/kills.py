@@ -44,9 +44,7 @@ def run_under_fire(design, store, chance, kills, expected):
         if process.poll() is not None:
             break
         with contextlib.suppress(psutil.Error):
-            workers = [
-                child for child in psutil.Process(process.pid).children() if "spawn_main" in str(child.cmdline())
-            ]
+            workers = [worker for server in psutil.Process(process.pid).children() for worker in server.children()]
             if workers and chance.random() < 0.6:
                 chance.choice(workers).kill()
                 made["worker"] += 1

@@ -1,6 +1,8 @@
 """The `study` command. Each subcommand is a module here, imported only when it is called."""
 
 import argparse
+import atexit
+import gc
 import io
 import os
 import sys
@@ -32,6 +34,9 @@ COMMANDS = {
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command. The exit status is 0 when done, 1 when failed or incomplete, and 2 for bad input."""
     words = list(sys.argv[1:] if argv is None else argv)
+    if argv is None:  # the process is ours, and Python's collector would take a sixth of a short one's time
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a batch job's locale may be ASCII
     try:

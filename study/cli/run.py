@@ -2,6 +2,8 @@ import shlex
 import sys
 from argparse import ArgumentParser, Namespace
 
+from ..runner.launching import preloading
+
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("design", help="a name from `study list`, or a YAML file")
@@ -16,6 +18,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--retry-failed", action="store_true", help="run again the fits that raised or killed a worker")
 
 
+@preloading()
 def main(arguments: Namespace) -> int:
     import jax
 

@@ -5,60 +5,87 @@ Grouped effects are chains of one step. Nested or crossed ones put the smaller s
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-_MOST_TO_WRITE_OUT = 4
+from .roots import inverse_root, times, transposed
+from .views import sum_by
 
 Parts = tuple[jax.Array, jax.Array]
 """A vector as (step, slot, 1, lane) and (border,)."""
 
 
-@dataclass(frozen=True, eq=False)
-class Pattern:
-    """Where each latent value stands. Hashable, so it can be static under `jit`."""
+class Pattern(NamedTuple):
+    """The shape of a vector of latent values: its cells (step, slot, lane), some perhaps empty, and then its border."""
 
-    cells: np.ndarray
-    """(step, slot, lane) its number, or `size` in padding"""
-    border: np.ndarray
-    size: int
-
-    @cached_property
-    def _key(self) -> tuple[Any, ...]:
-        return self.cells.shape, self.cells.tobytes(), self.border.tobytes()
-
-    def __hash__(self) -> int:
-        return hash(self._key)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Pattern) and self._key == other._key
-
-    @property
-    def colours(self) -> int:
-        """Steps this far apart share no neighbour, so one Hessian-vector product serves them all."""
-        return min(len(self.cells), 3)
+    steps: int
+    slots: int
+    lanes: int
+    border: int
 
     @property
     def block_size(self) -> int:
         """The values in one chain."""
-        return len(self.cells) * self.cells.shape[1]
+        return self.steps * self.slots
+
+    @property
+    def cells(self) -> int:
+        return self.block_size * self.lanes
+
+    @property
+    def size(self) -> int:
+        return self.cells + self.border
+
+    @property
+    def colours(self) -> int:
+        """Steps this far apart share no neighbour, so one Hessian-vector product serves them all."""
+        return min(self.steps, 3)
 
     @property
     def cost(self) -> int:
         """In Hessian-vector products."""
-        return self.colours * self.cells.shape[1] * bool(self.cells.size) + len(self.border)
+        return self.colours * self.slots * bool(self.lanes) + self.border
 
     def split(self, vector: jax.Array) -> Parts:
-        return jnp.append(vector, 0.0)[self.cells[:, :, None]], vector[self.border]
+        return vector[: self.cells].reshape(self.steps, self.slots, 1, self.lanes), vector[self.cells :]
 
     def join(self, parts: Parts) -> jax.Array:
-        order = np.argsort(np.append(self.cells, self.border), kind="stable")[: self.size]
-        return jnp.append(*parts)[order]
+        return jnp.append(*parts)
+
+
+class Colouring(NamedTuple):
+    """A few colours for latent values, such that no term of the density involves two values of one colour.
+
+    The Hessian of crossed or nested effects then takes one pass over the terms for each pair of colours.
+    """
+
+    colours: Any
+    """(value,) -1 in an empty cell"""
+    members: Any
+    """(colour, term) the value that it involves; -1 for none"""
+
+    def seeds(self) -> jax.Array:
+        """(2, pair, value) the values of each pair's two colours."""
+        return jnp.equal(self.colours, np.array(np.triu_indices(len(self.members)))[..., None]).astype(float)
+
+    def entries(self, pattern: Pattern) -> tuple[jax.Array, jax.Array]:
+        """(pair, term) where each second derivative belongs in the upper triangle, and the share of it that does."""
+        one, other = self.members[np.array(np.triu_indices(len(self.members)))]
+        row, column = jnp.minimum(one, other), jnp.maximum(one, other)
+        return _entry(pattern, jnp.maximum(row, 0), jnp.maximum(column, 0)), (row >= 0) * jnp.where(
+            row == column, 0.5, 1
+        )
+
+
+def _entry(pattern: Pattern, row: Any, column: Any) -> jax.Array:
+    """In the rows (slot, slot or border, lane) of one step's cells, and then those of the corner."""
+    (_, slots, lanes, border), cells = pattern, pattern.cells
+    across = jnp.where(column < cells, column // lanes, slots + column - cells)
+    in_cells = (row // lanes * (slots + border) + across) * lanes + row % lanes
+    return jnp.where(row < cells, in_cells, cells * (slots + border) + (row - cells) * border + column - cells)
 
 
 class Hessian(NamedTuple):
@@ -72,28 +99,38 @@ class Hessian(NamedTuple):
     @classmethod
     def of(cls, product: Callable[[jax.Array], jax.Array], pattern: Pattern) -> "Hessian":
         """From the function that multiplies a vector by it."""
-        cells, border, colours = pattern.cells, pattern.border, pattern.colours
-        steps, slots, _ = cells.shape
-        seeds = np.zeros((colours * slots + len(border), pattern.size + 1))
-        seed_of = (np.arange(steps)[:, None] % colours * slots + np.arange(slots))[:, None, :, None]
-        seeds[seed_of[:, 0], cells] = seeds[colours * slots + np.arange(len(border)), border] = 1
-        products = jnp.pad(jax.vmap(product)(jnp.asarray(seeds[:, :-1])), ((0, 0), (0, 1)))
-        rows, of_border = cells[:, :, None], products[colours * slots :]
-        padding = np.eye(slots)[..., None] * (rows == pattern.size)
-        link = None
-        if steps > 1:
-            link = products[np.roll(seed_of, 1, axis=0), rows] * (np.arange(steps) > 0)[:, None, None, None]
-        edge = jnp.moveaxis(of_border[:, cells], 0, 2)
-        return cls(products[seed_of, rows] + padding, link, edge, of_border[:, border])
+        (steps, slots, lanes, border), colours = pattern, pattern.colours
+        step, slot, _ = np.indices((steps, slots, lanes))
+        seed_of = np.append(step % colours * slots + slot, colours * slots + np.arange(border))
+        products = jax.vmap(product)(jnp.equal(seed_of, np.arange(colours * slots + border)[:, None]).astype(float))
+        columns = jnp.moveaxis(products[:, : pattern.cells].reshape(len(products), steps, slots, lanes), 0, 2)
+        *by_colour, edge = jnp.split(columns, slots * np.arange(1, colours + 1), axis=2)
+
+        def with_step(other: np.ndarray) -> jax.Array:
+            return jax.lax.select_n(jnp.broadcast_to(np.int32(other % colours), by_colour[0].shape), *by_colour)
+
+        own = np.arange(steps)[:, None, None, None]
+        link = with_step(own - 1) * (own > 0) if steps > 1 else None
+        return cls(with_step(own), link, edge, products[colours * slots :, pattern.cells :])
+
+    @classmethod
+    def of_entries(cls, values: jax.Array, entries: jax.Array, pattern: Pattern) -> "Hessian":
+        """From values to add up in its upper triangle, which count twice on the diagonal. There is one step."""
+        (_, slots, lanes, border), in_cells = pattern, pattern.cells * (pattern.slots + pattern.border)
+        upper = sum_by(values.ravel(), entries.ravel(), in_cells + border**2)
+        diagonal, edge = jnp.split(upper[:in_cells].reshape(1, slots, slots + border, lanes), [slots], axis=2)
+        corner = upper[in_cells:].reshape(border, border)
+        return cls(diagonal + transposed(diagonal), None, edge, corner + corner.T)
+
+    def plus_diagonal(self, parts: Parts) -> "Hessian":
+        cells, border = np.eye(self.diagonal.shape[1])[..., None], np.eye(len(self.corner))
+        return self._replace(diagonal=self.diagonal + parts[0] * cells, corner=self.corner + parts[1] * border)
 
     def with_ridge(self, share: jax.Array) -> "Hessian":
         """With a share of the typical diagonal entry added to each."""
-        diagonal = jnp.append(jnp.diagonal(self.diagonal, axis1=1, axis2=2), jnp.diagonal(self.corner))
+        diagonal = jnp.append(_diagonal(self.diagonal), _diagonal(self.corner[..., None]))
         ridge = share * jnp.abs(diagonal).mean()
-        return self._replace(
-            diagonal=self.diagonal + ridge * np.eye(self.diagonal.shape[1])[..., None],
-            corner=self.corner + ridge * np.eye(len(self.corner)),
-        )
+        return self.plus_diagonal((ridge, ridge))
 
 
 class Factor(NamedTuple):
@@ -107,25 +144,27 @@ class Factor(NamedTuple):
     @classmethod
     def of(cls, hessian: Hessian) -> "Factor":
         def eliminate(before: jax.Array, blocks: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, Any]:
-            link = _times(blocks[1], _transposed(before))
-            inverse = _inverse_root(blocks[0] - _times(link, _transposed(link)))
+            link = times(blocks[1], transposed(before))
+            inverse = inverse_root(blocks[0] - times(link, transposed(link)))
             return inverse, (inverse, link)
 
         if hessian.link is None:
-            inverse, link = _inverse_root(hessian.diagonal[0])[None], None
+            inverse, link = inverse_root(hessian.diagonal[0])[None], None
         else:
-            inverse, link = jax.lax.scan(eliminate, jnp.zeros_like(hessian.link[0]), (hessian.diagonal, hessian.link))[
-                1
-            ]
+            blocks = hessian.diagonal, hessian.link
+            _, (inverse, link) = jax.lax.scan(eliminate, jnp.zeros_like(hessian.link[0]), blocks)
         if not len(hessian.corner):
             return cls(inverse, link, hessian.edge, hessian.corner)
         edge = _forward(inverse, link, hessian.edge)
         schur = hessian.corner - jnp.einsum("tkin,tkjn->ij", edge, edge)
-        return cls(inverse, link, edge, _inverse_root(schur[..., None])[..., 0])
+        return cls(inverse, link, edge, inverse_root(schur[..., None])[..., 0])
+
+    def is_sound(self) -> jax.Array:
+        return jnp.isfinite(self.inverse.sum() + self.corner_inverse.sum())
 
     def half_log_determinant(self) -> jax.Array:
-        pivots = jnp.diagonal(self.inverse, axis1=1, axis2=2), jnp.diagonal(self.corner_inverse)
-        return -jnp.log(pivots[0]).sum() - jnp.log(pivots[1]).sum()
+        pivots = _diagonal(self.inverse), _diagonal(self.corner_inverse[..., None])
+        return -sum(jnp.log(each).sum() for each in pivots)
 
     def whiten(self, parts: Parts) -> Parts:
         """L⁻¹ times a vector."""
@@ -137,48 +176,27 @@ class Factor(NamedTuple):
 
         def substitute(later: jax.Array, blocks: tuple[jax.Array, ...]) -> tuple[jax.Array, jax.Array]:
             inverse, link, right = blocks
-            solved = _times(_transposed(inverse), right - later)
-            return _times(_transposed(link), solved), solved
+            solved = times(transposed(inverse), right - later)
+            return times(transposed(link), solved), solved
 
         border = parts[1] @ self.corner_inverse
         right = parts[0] - (self.edge * border[:, None]).sum(2, keepdims=True)
         if self.link is None:
-            return _times(_transposed(self.inverse), right), border
+            return times(transposed(self.inverse), right), border
         blocks = self.inverse, self.link, right
         return jax.lax.scan(substitute, jnp.zeros_like(right[0]), blocks, reverse=True)[1], border
 
 
-def _times(left: jax.Array, right: jax.Array) -> jax.Array:
-    if left.shape[-2] > _MOST_TO_WRITE_OUT:
-        return jnp.einsum("...ikn,...kjn->...ijn", left, right)
-    products = [left[..., k, None, :] * right[..., None, k, :, :] for k in range(left.shape[-2])]
-    return sum(products[1:], products[0])
-
-
-def _transposed(blocks: jax.Array) -> jax.Array:
-    return blocks.swapaxes(-2, -3)
+def _diagonal(blocks: jax.Array) -> jax.Array:
+    """Unlike `jnp.diagonal`, with no scatter in its derivative."""
+    return (blocks * np.eye(blocks.shape[-2])[..., None]).sum(-2)
 
 
 def _forward(inverse: jax.Array, link: jax.Array | None, right: jax.Array) -> jax.Array:
     def substitute(before: jax.Array, blocks: tuple[jax.Array, ...]) -> tuple[jax.Array, jax.Array]:
-        solved = _times(blocks[0], blocks[2] - _times(blocks[1], before))
+        solved = times(blocks[0], blocks[2] - times(blocks[1], before))
         return solved, solved
 
     if link is None:
-        return _times(inverse, right)
+        return times(inverse, right)
     return jax.lax.scan(substitute, jnp.zeros_like(right[0]), (inverse, link, right))[1]
-
-
-def _inverse_root(blocks: jax.Array) -> jax.Array:
-    """The inverse of the lower Cholesky factor of each of (row, column, lane)."""
-    size = len(blocks)
-    if size > _MOST_TO_WRITE_OUT:
-        roots = jnp.linalg.cholesky(jnp.moveaxis(blocks, -1, 0))
-        identity = jnp.broadcast_to(jnp.eye(size), roots.shape)
-        return jnp.moveaxis(jax.scipy.linalg.solve_triangular(roots, identity, lower=True), 0, -1)
-    if size == 1:
-        return jax.lax.rsqrt(blocks)
-    upper = _inverse_root(blocks[:-1, :-1])
-    row = _times(blocks[-1:, :-1], _transposed(upper))
-    last = jax.lax.rsqrt(blocks[-1:, -1:] - _times(row, _transposed(row)))
-    return jnp.concatenate([jnp.pad(upper, ((0, 0), (0, 1), (0, 0))), jnp.hstack([-last * _times(row, upper), last])])

@@ -10,15 +10,15 @@ import jax.numpy as jnp
 import numpy as np
 
 from .banded import Factor
-from .marginal import LatentMode, Marginal
-from .newton import FLAT, LEAST_EIGENVALUE, Descent, Point
+from .marginal import Marginal
+from .newton import FLAT, Descent, Point
 from .profile import Limit, at_bound, log_information
+from .roots import LEAST_EIGENVALUE, WELL_CONDITIONED
 from .splitmix import fast_key
 from .structure import Integration
 from .unconstrained import Case, irregular
 
 _DRIFT = 1.2  # the ratio by which a standard error changes in the last step, unless the maximum is a proper one
-_RIDGE = 1e-3  # the least eigenvalue of the scaled Hessian is below this on a ridge
 _SETTLED = 0.01  # a decrement above which the next step says nothing of where a boundary is
 _STEPS_TO_BOUNDARY = 50
 _RISE_OFF_BOUNDARY = 0.05
@@ -65,20 +65,19 @@ def local_summary(integration: Integration, case: Case, best: Descent, rival: Po
     is_leaving = (is_parked | is_drifting) & (jnp.abs(step) > jnp.where(is_bounded, 0.05, 0.01 * jnp.abs(here)))
     # A boundary can leave another coordinate no effect, as an SD of 0 does a correlation. Alone, it is a tiny optimum.
     is_parked &= is_leaving.any() | (curvature == 0)
-    is_drifting = is_leaving | is_parked | (is_drifting & (quadratic.eigenvalues.min() < _RIDGE))
+    may_be_free = (quadratic.eigenvalues.min() < WELL_CONDITIONED) | (is_leaving & ~is_bounded).any()
+    is_drifting = is_leaving | is_parked | (is_drifting & may_be_free)
     is_held = (is_bounded & (is_leaving | is_parked))[:, None]
     now, before = jnp.where(is_held, 0, now), jnp.where(is_held, 0, before)
 
-    mode = marginal.known_mode(here, point.latent) if marginal.latent.size else None
-
-    def position_at(parameters: jax.Array) -> jax.Array:
-        return marginal.position(parameters, marginal.following(mode, parameters, 1) if mode else point.latent)
-
-    position, moved = jax.linearize(position_at, here)
+    position, directions = (
+        marginal.position(here, point.latent),
+        jax.vmap(marginal.position)(jnp.eye(here.size), point.drift),
+    )
     _, changed = jax.linearize(marginal.quantities, position)
-    directions = jax.vmap(moved)(jnp.eye(here.size))
-    slopes = jax.vmap(changed)(directions).T
-    of_latent = _latent_axes(marginal, mode.factor) if mode else jnp.zeros((0, position.size))
+    slopes, of_latent = jax.vmap(changed)(directions).T, jnp.zeros((0, position.size))
+    if integration.latent and survey.varies_with([*integration.latent, *survey.discrete]).any():
+        of_latent = _latent_axes(marginal, marginal.factor(here, point.latent))
     conditional = jax.vmap(changed)(of_latent).T
 
     def with_latent(axes: jax.Array) -> jax.Array:
@@ -97,8 +96,8 @@ def local_summary(integration: Integration, case: Case, best: Descent, rival: Po
     is_limited = jnp.abs(jax.jvp(marginal.quantities, (position + leap,), (leap,))[1]) <= 1e-6 * jnp.abs(changed(leap))
     is_pinned = is_unstable & ~is_lost & is_limited & (quadratic.decrement < _SETTLED)
     sd, freedom = jnp.linalg.norm(with_latent(now), axis=1), jnp.full(len(slopes), jnp.inf)
-    if mode and integration.fixed_effects:
-        variance, satterthwaite = _satterthwaite(marginal, mode, here, now)
+    if integration.fixed_effects:
+        variance, satterthwaite = _satterthwaite(marginal, point, now)
         of_fixed_alone = ~survey.varies_with(survey.unknowns.keys() - set(integration.fixed_effects))
         sd = jnp.where(of_fixed_alone, jnp.sqrt(variance), sd)
         freedom = jnp.where(of_fixed_alone, satterthwaite, freedom)
@@ -131,7 +130,7 @@ def approximation_shift(integration: Integration, points: int, case: Case, best:
     marginal = Marginal(integration, case)
     nudges = jnp.minimum(_NUDGE, _NUDGE / jnp.abs(axes * marginal.is_bounded[:, None]).max(0))
     places = best.position + jnp.concatenate([0 * axes.T[:1], nudges[:, None] * axes.T])
-    errors = jax.lax.map(lambda place: marginal.error(place, best.latent, points), places)
+    errors = jax.lax.map(lambda place: marginal.error(place, marginal.predicted(best, place), points), places)
     return jnp.linalg.norm((errors[1:] - errors[0]) / nudges)
 
 
@@ -147,27 +146,26 @@ def _latent_axes(marginal: Marginal, factor: Factor, *, border_only: bool = Fals
     Beyond a few hundred, distant values share a move. That is still exact for independent blocks and for the border.
     """
     pattern = marginal.pattern
-    in_cells = np.moveaxis(pattern.cells, -1, 0).ravel()
-    in_cells = in_cells[in_cells < pattern.size][: 0 if border_only else None]
+    in_cells = (
+        np.arange(pattern.cells).reshape(pattern.block_size, pattern.lanes).T.ravel()[: 0 if border_only else None]
+    )
     shared = min(len(in_cells), _MOST_LATENT_AXES)
-    normals = np.zeros((shared + len(pattern.border), pattern.size))
+    normals = np.zeros((shared + pattern.border, pattern.size))
     normals[np.arange(len(in_cells)) % max(shared, 1), in_cells] = np.sign(irregular(len(in_cells)))
-    normals[shared + np.arange(len(pattern.border)), pattern.border] = 1
-    no_move = jnp.zeros(marginal.parameters.size)
+    normals[shared:, pattern.cells :] = np.eye(pattern.border)
+    no_move = jnp.zeros(marginal.is_bounded.size)
     return jax.vmap(lambda row: marginal.position(no_move, pattern.join(factor.colour(pattern.split(row)))))(normals)
 
 
-def _satterthwaite(
-    marginal: Marginal, mode: LatentMode, here: jax.Array, axes: jax.Array
-) -> tuple[jax.Array, jax.Array]:
+def _satterthwaite(marginal: Marginal, point: Point, axes: jax.Array) -> tuple[jax.Array, jax.Array]:
     """The variance of each function of the fixed effects given the other parameters, and its degrees of freedom."""
-    _, changed = jax.linearize(marginal.quantities, marginal.position(here, mode.values))
+    _, changed = jax.linearize(marginal.quantities, marginal.position(point.position, point.latent))
 
     def variance_at(parameters: jax.Array) -> jax.Array:
-        factor = Factor.of(marginal.expansion(parameters, marginal.following(mode, parameters, 1))[2])
+        factor = marginal.factor(parameters, point.latent + (parameters - point.position) @ point.drift)
         return (jax.vmap(changed)(_latent_axes(marginal, factor, border_only=True)) ** 2).sum(0)
 
-    variance, varied = jax.linearize(variance_at, here)
+    variance, varied = jax.linearize(variance_at, point.position)
     return variance, 2 * variance**2 / (jax.vmap(varied)(axes.T) ** 2).sum(0)
 
 

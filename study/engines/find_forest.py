@@ -1,9 +1,12 @@
 """Find how a model's discrete values depend on each other in one data set, by changing them and watching the terms."""
 
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph
@@ -11,39 +14,55 @@ from scipy.sparse import csgraph
 from ..definition import Data
 from ..errors import InputError
 from .base import Target
-from .forest import Forest
-from .lanes import lanes_for
+from .forest import Forest, state_pairs
+from .lanes import over_lanes, rounded_up, rows_in, take
 from .survey import survey_of
 from .unconstrained import Case, Unconstrained
+from .views import with_views
 
 MOST_TABLE_ENTRIES = 200_000_000
 _CHECKS = 16
-_MOST_NUMBERS_IN_A_CALL = 2**16
-
-TermsAt = Callable[[np.ndarray], np.ndarray]
-"""From states (..., value) to terms (..., term)."""
+_ROWS_IN_A_CALL = 64
 
 
-def find_forest(target: Target, data: Data) -> Forest:
-    """Refuses values that depend on each other in any other way."""
-    sites = survey_of(target, data).discrete
-    states = np.repeat([len(site.states or ()) for site in sites.values()], [site.size for site in sites.values()])
+def find_forests(target: Target, data: Data) -> Iterator[tuple[np.ndarray, Forest]]:
+    """Rows of the data sets whose forests have one shape, and those. Refuses values linked in any other way."""
+    sites = survey_of(target, take(data, 0)).discrete
+    states = _states_of(sites)
     _require_small(states.max() * len(states), sites)
-    terms_at, count = _terms_function(target, data, states), len(states)
-    alike = terms_at(np.arange(states.max())[:, None].repeat(count, 1))
-    first, second = _values_of_terms(terms_at, alike, count)
-    tree = _rooted(first, second, count) if max(first.max(), second.max()) < count else None
-    if tree is not None:
-        depths, parents = tree
-        deeper = np.where(depths[first] > depths[second], first, second)
-        if depths.any():
-            _require_small(states.max() ** 2 * count, sites)
-        if _reproduces(terms_at, alike, states, depths, first, second):
-            return _placed(depths, parents, states, deeper)
-    raise InputError(
-        f"the discrete values of {_named(sites)} cannot be summed out: they must be independent, Markov chains, or "
-        "states within states, so that no term of the density involves more than two of them"
-    )
+    bits = np.arange(max(len(states) - 1, 1).bit_length())
+    has_bit = np.arange(len(states)) >> bits[:, None] & 1 == 1
+
+    def involved(rows: Any, chosen: np.ndarray) -> list[np.ndarray]:
+        for_each = np.broadcast_to(chosen, (len(rows), *chosen.shape))
+        return over_lanes(_involved, (target,), take(data, rows), for_each, most_in_call=_ROWS_IN_A_CALL)
+
+    by_site = involved(range(rows_in(data)), has_bit)
+    ends, answers = np.cumsum([each.shape[-1] for each in by_site])[:-1], np.concatenate(by_site, axis=-1)
+    alike = defaultdict(list)
+    for row, answer in enumerate(answers):
+        alike[row if (answer[0] & answer[1]).any() else answer.tobytes()].append(row)  # links need more questions
+    by_shape = defaultdict(list)
+    for rows in alike.values():
+        first, second = _values_of_terms(answers[rows[0]], has_bit, partial(involved, rows[:1]))
+        tree = _rooted(first, second, len(states)) if max(first.max(), second.max()) < len(states) else None
+        if tree is None or not _is_whole(target, take(data, rows), sites, tree[0], first, second):
+            raise InputError(
+                f"the discrete values of {_named(sites)} cannot be summed out: they must be independent, Markov "
+                "chains, or states within states, so that no term of the density involves more than two of them"
+            )
+        forest = _placed(*tree, states, np.split(np.where(tree[0][first] > tree[0][second], first, second), ends))
+        by_shape[forest.states.shape, forest.parent is None].append((rows, forest))
+    for groups in by_shape.values():
+        rows, distinct = zip(*groups, strict=True)
+        which = np.arange(len(rows)).repeat([len(each) for each in rows])
+        forests = take(jax.tree.map(lambda *parts: np.stack(parts), *distinct), which)
+        for some, owners in with_views(forests.owners):
+            yield np.concatenate(rows)[some], take(forests, some)._replace(owners=owners)
+
+
+def _states_of(sites: Any) -> np.ndarray:
+    return np.repeat([len(site.states) for site in sites.values()], [site.size for site in sites.values()])
 
 
 def _named(sites: Any) -> str:
@@ -55,50 +74,42 @@ def _require_small(entries: int, sites: Any) -> None:
         raise InputError(f"summing out {_named(sites)} takes {entries:,} terms; the limit is {MOST_TABLE_ENTRIES:,}")
 
 
-def _terms_function(target: Target, data: Data, states: np.ndarray) -> TermsAt:
-    runs = lanes_for(len(states), most=64, numbers=_MOST_NUMBERS_IN_A_CALL)
-
-    def terms_at(chosen: np.ndarray) -> np.ndarray:
-        rows = np.minimum(chosen, states - 1).reshape(-1, len(states))
-        padded = np.resize(rows, (-(-len(rows) // runs), runs, len(states)))
-        terms = np.concatenate([_discrete_terms(target, data, part) for part in padded])[: len(rows)]
-        return np.nan_to_num(terms, nan=-1e300, neginf=-1e300).reshape(*chosen.shape[:-1], -1)
-
-    return terms_at
-
-
-@jax.jit(static_argnums=0)
-def _discrete_terms(target: Target, data: Data, states: jax.Array) -> jax.Array:
+def _terms_function(target: Target, data: Data) -> tuple[Callable[[Any], list[jax.Array]], np.ndarray]:
+    """From states (run, value) to each site's terms (run, term); and how many states each value has."""
     model = Unconstrained(target, Case(data))
-    return jax.vmap(model.discrete_terms, (None, 0))(model.typical(), states)
+    return jax.vmap(partial(model.discrete_terms, model.typical())), _states_of(model.survey.discrete)
 
 
-def _differ(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    return np.abs(first - second) > 1e-12 * np.minimum(np.abs(first), np.abs(second))
+def _differ(first: jax.Array, second: jax.Array) -> jax.Array:
+    first, second = (jnp.where(each > -1e300, each, -1e300) for each in (first, second))
+    return jnp.abs(first - second) > 1e-12 * jnp.minimum(jnp.abs(first), jnp.abs(second))
 
 
-def _values_of_terms(terms_at: TermsAt, alike: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+def _involved(target: Target, data: Data, chosen: jax.Array) -> list[jax.Array]:
+    """(2, choice, term) for each site: which terms involve a chosen value, and which one of the others."""
+    terms_at, states = _terms_function(target, data)
+    runs = jnp.vstack([jnp.broadcast_to(np.array([[False], [True]]), (2, len(states))), chosen])
+
+    def at_state(state: jax.Array) -> list[jax.Array]:
+        return [_differ(each[2:], each[:2, None]) for each in terms_at((state + runs) % states.max())]
+
+    return [each.any(0) for each in jax.lax.map(at_state, jnp.arange(states.max()))]
+
+
+def _values_of_terms(
+    answers: np.ndarray, has_bit: np.ndarray, involved: Callable[[np.ndarray], list[np.ndarray]]
+) -> tuple[np.ndarray, np.ndarray]:
     """The numbers of each term's two values, found bit by bit: the same twice if it has one, and -1 if none.
 
-    `alike` are the terms (state, term) with every value in the same state.
+    `answers` are those of `involved` for the values that have each bit.
     """
-    numbers, state = np.arange(count), np.arange(len(alike))[:, None]
-    bits = range(max(int(count - 1).bit_length(), 1))
-
-    def involved(chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Which terms involve a chosen value, and which one of the others."""
-        mixed = terms_at(np.where(chosen, (state + 1) % len(alike), state))
-        return _differ(mixed, alike).any(0), _differ(mixed, np.roll(alike, -1, axis=0)).any(0)
-
-    has_one, has_zero = np.array([involved(numbers >> bit & 1) for bit in bits]).swapaxes(0, 1)
-    powers = 1 << np.array(bits)
+    (has_one, has_zero), powers = answers, 1 << np.arange(len(has_bit))
     shared, differing = powers @ (has_one & ~has_zero), powers @ (has_one & has_zero)
     top = np.where(differing > 0, 1 << np.log2(np.maximum(differing, 1)).astype(int), 0)
     greater = shared | top
     for highest in np.unique(top[top > 0]):
-        for power in powers[powers < highest]:
-            if (open_ := (top == highest) & (differing & power > 0)).any():
-                greater[open_ & involved((numbers & highest > 0) & (numbers & power > 0))[0]] |= power
+        has_both = np.concatenate(involved(has_bit & has_bit[powers == highest]), axis=-1)[0, 0]
+        greater |= np.where(top == highest, powers @ has_both & differing, 0)
     has_any = (has_one | has_zero).any(0)
     return np.where(has_any, greater ^ differing, -1), np.where(has_any, greater, -1)
 
@@ -118,36 +129,40 @@ def _rooted(first: np.ndarray, second: np.ndarray, count: int) -> tuple[np.ndarr
     return depths.astype(int), np.where(parents < 0, np.arange(count), parents)
 
 
-def _reproduces(
-    terms_at: TermsAt, alike: np.ndarray, states: np.ndarray, depths: np.ndarray, first: np.ndarray, second: np.ndarray
+def _is_whole(
+    target: Target, data: Data, sites: Any, depths: np.ndarray, first: np.ndarray, second: np.ndarray
 ) -> bool:
-    """Whether each term, at random states, is what the states of its two values alone would make it."""
-    generator = np.random.default_rng(0)
+    """Whether in every data set these are all the values that each term involves."""
+    if depths.any():
+        _require_small(_states_of(sites).max() ** 2 * len(depths), sites)
+    tree = depths, np.where(depths[first] % 2 == 0, [first, second], [second, first])
+    for_each = (np.broadcast_to(each, (rows_in(data), *each.shape)) for each in tree)
+    return over_lanes(_reproduces, (target, bool(depths.any())), data, *for_each, most_in_call=_ROWS_IN_A_CALL).all()
+
+
+def _reproduces(target: Target, linked: bool, data: Data, depths: jax.Array, values: jax.Array) -> jax.Array:
+    """Whether each term, at random states, is what the states of its even and odd `values` alone would make it."""
+    (terms_at, states), generator = _terms_function(target, data), np.random.default_rng(0)
     random = generator.integers(states, size=(_CHECKS, len(states)))
     # Some mostly in one state, where a term that switches on only if several values agree shows itself.
     usual = generator.integers(states.max(), size=(_CHECKS, 1))
     random = np.where(generator.random(random.shape) < np.linspace(0, 0.8, _CHECKS)[:, None], usual, random)
-    terms = np.arange(alike.shape[1])
-    if not depths.any():
-        return not _differ(terms_at(random), alike[random[:, first], terms]).any()
-    state = np.arange(len(alike))
-    pairs = terms_at(np.where(depths % 2 == 0, state[:, None, None], state[:, None]))
-    even, odd = np.where(depths[first] % 2 == 0, [first, second], [second, first])
-    return not _differ(terms_at(random), pairs[random[:, even], random[:, odd], terms]).any()
+    pairs = state_pairs(depths, states.max(), linked)
+    terms = jnp.hstack(terms_at(jnp.vstack([random, pairs.reshape(-1, len(states))])))
+    even, odd = (jnp.asarray(random)[:, each] for each in values)
+    run = even * states.max() + odd if linked else even
+    return ~_differ(terms[:_CHECKS], jnp.take_along_axis(terms[_CHECKS:], run, axis=0)).any()
 
 
-def _placed(depths: np.ndarray, parents: np.ndarray, states: np.ndarray, deeper: np.ndarray) -> Forest:
+def _placed(depths: np.ndarray, parents: np.ndarray, states: np.ndarray, deeper: list[np.ndarray]) -> Forest:
     counts = np.bincount(depths)
-    depth, width = (_rounded_up(size, len(depths)) for size in (len(counts), int(counts.max())))
+    depth, width = (min(rounded_up(size), len(depths)) for size in (len(counts), int(counts.max())))
     column = np.empty_like(depths)
     column[np.argsort(depths, kind="stable")] = np.arange(len(depths)) - (counts.cumsum() - counts).repeat(counts)
-    parent, most = np.zeros((depth, width), int), np.ones((depth, width), int)
+    if (counts == counts[0]).all() and (column[parents] == column).all():
+        depth, width = len(counts), counts[0]
+    parent, most = np.tile(np.arange(width), (depth, 1)), np.ones((depth, width), int)
     parent[depths, column], most[depths, column] = column[parents], states
     place = depths * width + column
-    return Forest(place, parent, most, np.where(deeper < 0, depth * width, place[deeper]))
-
-
-def _rounded_up(size: int, most: int) -> int:
-    """To three binary digits, so that data sets whose forests differ a little share compiled code."""
-    unit = 1 << max(size.bit_length() - 3, 0)
-    return min(-(-size // unit) * unit, most)
+    owners = [np.where(each < 0, depth * width, place[each]) for each in deeper]
+    return Forest(place, None if (parent == np.arange(width)).all() else parent, most, owners)

@@ -6,15 +6,19 @@ Candidates come from the sites' axes. Each is put to an exact test, since index 
 import math
 from collections.abc import Callable, Iterator, Mapping
 from itertools import combinations
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from scipy import sparse
+from scipy.sparse import csgraph
 
 from .banded import Pattern
 from .base import Target
-from .unconstrained import Case, Unconstrained, irregular
+from .density import Density
+from .lanes import rounded_up
+from .unconstrained import Case, irregular, joined, split
 
 _ORDERS = (1, 2, 4)  # of a chain: this many of its values make one step
 _SITES_TRIED_AS_LEAD = 2
@@ -25,6 +29,25 @@ Test = Callable[[np.ndarray, np.ndarray], bool]
 """Whether each latent value, given its lane and step (-1 in the border), is linked only to steps beside its own."""
 
 
+class Layout(NamedTuple):
+    pattern: Pattern
+    places: np.ndarray
+    """Where in it each latent value stands."""
+
+    def colours(self, shapes: Shapes, apart: tuple[str, ...]) -> np.ndarray:
+        """A guess at a `Colouring`: by slot, and in the border by site and by place across its longest axis.
+
+        Each value of the sites that stand `apart` has a colour of its own.
+        """
+        by_site = []
+        for name, shape in shapes.items():
+            own = np.arange(math.prod(shape)).reshape(shape)
+            across = own if name in apart or not shape else own.min(int(np.argmax(shape)), keepdims=True)
+            by_site.append(sum(map(len, by_site)) + np.broadcast_to(across, shape).ravel())
+        is_cell, slot = self.places < self.pattern.cells, self.places // max(self.pattern.lanes, 1)
+        return np.unique(np.where(is_cell, -1 - slot, np.concatenate(by_site)), return_inverse=True)[1]
+
+
 class _Axes(NamedTuple):
     """Which of a site's axes are independent lanes, and which is time. The others lie within a block."""
 
@@ -32,23 +55,29 @@ class _Axes(NamedTuple):
     time: int | None
 
 
-def cheapest_pattern(shapes: Shapes, in_border: tuple[str, ...], holds: Test) -> Pattern:
+def cheapest_layout(shapes: Shapes, in_border: tuple[str, ...], holds: Test) -> Layout:
     """`shapes` are those of the latent sites, in the order of their coordinates."""
     candidates = sorted((name for name in shapes if name not in in_border), key=lambda name: -math.prod(shapes[name]))
-    best = _pattern(*_places(shapes, {}, 1))
+    best = _layout(*_places(shapes, {}, 1))
     for lead in candidates[:_SITES_TRIED_AS_LEAD]:
         options = [
             (axes, order) for axes in _axes(shapes[lead]) for order in _ORDERS if axes.time is not None or order == 1
         ]
         for axes, order in sorted(options, key=lambda option: _own_cost(shapes[lead], *option)):
             placed = {lead: axes}
-            if _own_cost(shapes[lead], axes, order) >= best.cost or not holds(*_places(shapes, placed, order)):
+            others = {
+                name: [own for own in _axes(shapes[name]) if _lines_up(shapes[name], own, shapes[lead], axes)]
+                for name in candidates
+                if name != lead
+            }
+            left_over = sum(math.prod(shapes[name]) for name in shapes if name != lead and not others.get(name))
+            least_cost = _own_cost(shapes[lead], axes, order) + left_over
+            if least_cost >= best.pattern.cost or not holds(*_places(shapes, placed, order)):
                 continue
-            for name in (name for name in candidates if name != lead):
-                fitting = (own for own in _axes(shapes[name]) if _lines_up(shapes[name], own, shapes[lead], axes))
+            for name, fitting in others.items():
                 if own := next((own for own in fitting if holds(*_places(shapes, placed | {name: own}, order))), None):
                     placed[name] = own
-            best = min(best, _pattern(*_places(shapes, placed, order)), key=lambda pattern: pattern.cost)
+            best = min(best, _layout(*_places(shapes, placed, order)), key=lambda layout: layout.pattern.cost)
     return best
 
 
@@ -89,14 +118,35 @@ def _places(shapes: Shapes, placed: Mapping[str, _Axes], order: int) -> tuple[np
     return np.concatenate(lanes), np.concatenate(steps)
 
 
-def _pattern(lane: np.ndarray, step: np.ndarray) -> Pattern:
-    inside, lanes = np.flatnonzero(lane >= 0), lane.max() + 1
+def _layout(lane: np.ndarray, step: np.ndarray, round_up: Callable[[int], int] = int) -> Layout:
+    inside, border, lanes = np.flatnonzero(lane >= 0), np.flatnonzero(lane < 0), int(lane.max()) + 1
     inside = inside[np.argsort((step * lanes + lane)[inside], kind="stable")]
     block = (step * lanes + lane)[inside]
     slot = np.arange(len(block)) - np.searchsorted(block, block)
-    cells = np.full((max(step.max(), 0) + 1, slot.max(initial=0) + 1, lanes), len(lane))
-    cells[step[inside], slot, lane[inside]] = inside
-    return Pattern(cells, np.flatnonzero(lane < 0), len(lane))
+    pattern = Pattern(max(int(step.max()), 0) + 1, round_up(int(slot.max(initial=0)) + 1), lanes, len(border))
+    places = np.empty(len(lane), int)
+    places[inside] = (step[inside] * pattern.slots + slot) * lanes + lane[inside]
+    places[border] = pattern.cells + np.arange(len(border))
+    return Layout(pattern, places)
+
+
+def nested_layout(is_nested: np.ndarray, members: np.ndarray) -> Layout:
+    """One block for each set of values that terms link together, as they do a school and its classes.
+
+    `members` (colour, term) are the values that each term involves. Those that are not nested stay in the border.
+    """
+    count, is_link = len(is_nested), (members >= 0) & is_nested[members]
+    links = np.ones(is_link.sum()), (members[is_link], count + np.nonzero(is_link)[1])
+    component = csgraph.connected_components(sparse.csr_matrix(links, (count + members.shape[1],) * 2))[1][:count]
+    lane = np.full(count, -1)
+    lane[is_nested] = np.unique(component[is_nested], return_inverse=True)[1]
+    return _layout(lane, np.zeros_like(lane), rounded_up)
+
+
+def _at_latent(model: Density, latent: tuple[str, ...]) -> tuple[Callable[[jax.Array], Any], jax.Array]:
+    """A typical position as a function of its latent values, end to end; and those."""
+    pieces, sites = model.by_site(model.typical()), {name: model.free[name] for name in latent}
+    return lambda values: pieces | split(values, sites), joined(pieces[name] for name in latent)
 
 
 def is_banded(target: Target, latent: tuple[str, ...], case: Case, lane: jax.Array, step: jax.Array) -> jax.Array:
@@ -105,38 +155,37 @@ def is_banded(target: Target, latent: tuple[str, ...], case: Case, lane: jax.Arr
     Seed every third step. If each value feels only the seeded block beside it, then giving each block a weight of its
     own multiplies what that value feels by that block's weight.
     """
-    model = Unconstrained(target, case)
-    where = np.flatnonzero(model.coordinates(latent))
-    position, colour = model.typical(), np.arange(3)[:, None]
+    model = Density(target, case)
+    (position, values), colour = _at_latent(model, latent), np.arange(3)[:, None]
 
     def product(seed: jax.Array) -> jax.Array:
-        return jax.jvp(jax.grad(model.potential), (position,), (jnp.zeros(model.size).at[where].set(seed),))[1][where]
+        return jax.jvp(jax.grad(lambda values: model.potential(position(values))), (values,), (seed,))[1]
 
     def weight(step: jax.Array) -> jax.Array:
         return 2 + jnp.sin(12.9898 * lane + 78.233 * step)
 
-    seeds = jnp.where((lane >= 0) & (step % 3 == colour), irregular(len(where), 1), 0)
+    seeds = jnp.where((lane >= 0) & (step % 3 == colour), irregular(len(values), 1), 0)
     plain, weighted = jax.vmap(product)(jnp.concatenate([seeds, seeds * weight(step)])).reshape(2, 3, -1)
     nearest = step + (colour - step + 1) % 3 - 1
     agrees = jnp.abs(weighted - plain * weight(nearest)) <= _ROUNDING * jnp.abs(plain).sum(0)
     # Where nothing is finite the fit will fail, and should do so by the cheapest route.
-    return (agrees | (lane < 0)).all() | ~jnp.isfinite(model.potential(position))
+    return (agrees | (lane < 0)).all() | ~jnp.isfinite(model.potential(position(values)))
 
 
-def blocks_of_terms(target: Target, latent: tuple[str, ...], pattern: Pattern, case: Case) -> jax.Array:
-    """The lane that each term involves, found bit by bit; all -1 if any involves two, as a summed factor does."""
-    model = Unconstrained(target, case)
-    lanes = pattern.cells.shape[-1]
-    lane = np.full(pattern.size + 1, -1)
-    lane[pattern.cells] = np.arange(lanes)
-    of_coordinate = np.full(model.size, -1)
-    of_coordinate[model.coordinates(latent)] = lane[:-1]
-    bits = np.arange(max(lanes - 1, 1).bit_length())
-    seeds = (of_coordinate >> bits[:, None, None] & 1 == np.arange(2)[:, None]) & (of_coordinate >= 0)
-    position = model.typical()
+def labels_of_terms(
+    target: Target, latent: tuple[str, ...], count: int, case: Case, labels: jax.Array
+) -> tuple[list[jax.Array], jax.Array]:
+    """The label of the values that each term involves, found bit by bit; and whether any term involves two labels.
 
-    def involved(seed: jax.Array) -> jax.Array:
-        return jnp.concatenate(jax.jvp(model.terms, (position,), (seed * irregular(model.size, 1),))[1]) != 0
+    Labels are below `count`, and -1 stands for none.
+    """
+    model, bits = Density(target, case), np.arange(max(count - 1, 1).bit_length())[:, None]
+    position, values = _at_latent(model, latent)
+    seeds = (labels >> bits & 1 == np.arange(2)[:, None, None]) * (labels >= 0) * irregular(len(values), 1)
 
-    has_zero, has_one = jax.vmap(jax.vmap(involved))(seeds).swapaxes(0, 1)
-    return jnp.where((has_zero & has_one).any(), -1, (has_one << bits[:, None]).sum(0))
+    def involved(seed: jax.Array) -> list[jax.Array]:
+        return [each != 0 for each in jax.jvp(lambda values: model.terms(position(values)), (values,), (seed,))[1]]
+
+    by_site = jax.vmap(jax.vmap(involved))(seeds)
+    found = [jnp.where(has[:, 0].any(0), (has[1] << bits).sum(0), -1) for has in by_site]
+    return found, jnp.concatenate(by_site, axis=-1).all(0).any()

@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from .views import Index, sum_by
+
 _IMPOSSIBLE = -1e30  # in place of minus infinity, whose sums have no derivative
 
 
@@ -19,11 +21,11 @@ class Forest(NamedTuple):
     place: Any
     """(value,) as a flat index"""
     parent: Any
-    """(depth, width) the parent's position in the row above"""
+    """(depth, width) the parent's position in the row above; None if that is each value's own, as in chains"""
     states: Any
     """(depth, width) how many the value has; 1 in an empty place"""
-    owner: Any
-    """(term,) the place of its deeper value; one past the last place if it has none"""
+    owners: list[Index]
+    """For each term, the place of its deeper value; one past the last place if it has none"""
 
 
 def state_pairs(depths: jax.Array, states: int, linked: bool) -> jax.Array:
@@ -41,12 +43,14 @@ class Tables(NamedTuple):
     """The sum of the terms that involve no discrete value in this data set."""
 
     @classmethod
-    def of(cls, terms_at: Callable[[jax.Array], jax.Array], forest: Forest, states: int) -> "Tables":
-        depth, width = forest.parent.shape
+    def of(cls, terms_at: Callable[[jax.Array], list[jax.Array]], forest: Forest, states: int) -> "Tables":
+        depth, width = forest.states.shape
         runs = state_pairs(forest.place // width, states, linked=depth > 1)
-        terms = jnp.moveaxis(jax.vmap(jax.vmap(terms_at))(runs), -1, 0)
-        sums = jax.ops.segment_sum(jnp.where(terms > _IMPOSSIBLE, terms, _IMPOSSIBLE), forest.owner, depth * width + 1)
-        by_even = jnp.moveaxis(sums[:-1].reshape(depth, width, *runs.shape[:2]), 1, -1)
+        sums: Any = sum(
+            sum_by(jnp.where(terms > _IMPOSSIBLE, terms, _IMPOSSIBLE), owner, depth * width + 1)
+            for terms, owner in zip(jax.vmap(jax.vmap(terms_at))(runs), forest.owners, strict=True)
+        )
+        by_even = jnp.moveaxis(sums[..., :-1].reshape(*runs.shape[:2], depth, width), 2, 0)
         own = by_even.swapaxes(1, 2)
         if depth > 1:
             own = jnp.where(jnp.arange(depth)[:, None, None, None] % 2, by_even, own)
@@ -54,11 +58,12 @@ class Tables(NamedTuple):
 
         def gather(from_children: jax.Array, row: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
             table = row[0] + from_children
-            return jax.ops.segment_sum(jax.nn.logsumexp(table, axis=1).T, row[1], width).T, table
+            summed = jax.nn.logsumexp(table, axis=1)
+            return summed if row[1] is None else sum_by(summed, row[1], width), table
 
         if depth > 1:
             own = jax.lax.scan(gather, jnp.zeros((states, width)), (own, forest.parent), reverse=True)[1]
-        return cls(own, forest, sums[-1, 0, 0])
+        return cls(own, forest, sums[0, 0, -1])
 
     def terms(self) -> jax.Array:
         """One for each tree, with its values summed out, and one for the rest."""
@@ -70,10 +75,11 @@ class Tables(NamedTuple):
 
         def descend(above: jax.Array, row: tuple[jax.Array, ...]) -> tuple[jax.Array, jax.Array]:
             table, parent, uniform = row
-            chances = jax.nn.softmax(jnp.take_along_axis(table, above[parent][None, None], 0)[0], axis=0)
+            above = above if parent is None else above[parent]
+            chances = jax.nn.softmax(jnp.take_along_axis(table, above[None, None], 0)[0], axis=0)
             state = (chances.cumsum(0)[:-1] < uniform).sum(0)
             return state, state
 
-        parent = self.forest.parent
-        rows = self.log_densities, parent, jax.random.uniform(key, parent.shape)
-        return jax.lax.scan(descend, jnp.zeros(parent.shape[1], int), rows)[1].ravel()[self.forest.place]
+        shape = self.forest.states.shape
+        rows = self.log_densities, self.forest.parent, jax.random.uniform(key, shape)
+        return jax.lax.scan(descend, jnp.zeros(shape[1], int), rows)[1].ravel()[self.forest.place]

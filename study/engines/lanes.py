@@ -1,18 +1,43 @@
 """Run a function of one data set over many, compiled once however many there are."""
 
+import hashlib
 from collections.abc import Callable, Hashable
-from functools import partial
+from contextlib import AbstractContextManager, nullcontext
+from contextvars import ContextVar
+from functools import lru_cache, partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-_compile_for_cpu = partial(jax.jit, static_argnums=(0, 1), compiler_options={"xla_cpu_prefer_vector_width": 512})
+from .kernels import with_kernels
+
+_FOR_CPU = {
+    "xla_cpu_prefer_vector_width": 512,
+    "xla_cpu_multi_thread_eigen": False,
+    "xla_disable_hlo_passes": "tree_reduction_rewriter",  # it makes two or three loops of every sum
+    "xla_cpu_experimental_ynn_fusion_type": "",  # that library's sums over several axes are twenty times slower
+}
+
+compiling: ContextVar[Callable[[str], AbstractContextManager[Any]]] = ContextVar("compiling", default=nullcontext)
+"""Entered while a program of this name is compiled, so that processes which share a cache can take turns."""
 
 
 def numbers_in(arrays: Any) -> int:
     return max(1, sum(array.size for array in jax.tree.leaves(arrays)))
+
+
+def shapes_of(arrays: Any) -> tuple[Any, tuple[jax.ShapeDtypeStruct, ...]]:
+    """A tree's structure, and its arrays' shapes and types. Both are hashable."""
+    leaves, structure = jax.tree.flatten(arrays)
+    return structure, tuple(jax.ShapeDtypeStruct(np.shape(leaf), jnp.result_type(leaf)) for leaf in leaves)
+
+
+def rounded_up(size: int) -> int:
+    """To three binary digits, so that data sets whose structures differ a little share compiled code."""
+    unit = 1 << max(size.bit_length() - 3, 0)
+    return -(-size // unit) * unit
 
 
 def rows_in(arrays: Any) -> int:
@@ -46,15 +71,25 @@ def over_lanes(function: Callable[..., Any], static: tuple[Hashable, ...], *arra
         padded = np.arange(1 << (count - 1).bit_length()) % count
         return take(_side_by_side(function, static, take(arrays, padded)), np.arange(count))
     block = lanes_for(numbers_in(arrays) // count, most_in_call)
+    leaves, structure = jax.tree.flatten(arrays)
+    shapes = tuple((leaf.shape[1:], leaf.dtype) for leaf in leaves)
+    program, outputs = _compiled(function, static, structure, shapes, block, jax.config.jax_enable_x64)
     if block == 1:
-        leaves, structure = jax.tree.flatten(arrays)
-        rows = [_alone(function, static, jax.tree.unflatten(structure, row)) for row in zip(*leaves, strict=True)]
-        return jax.tree.map(lambda *parts: np.stack(parts), *rows)
+        rows = [program(*row) for row in zip(*leaves, strict=True)]
+        return outputs.unflatten(map(np.stack, zip(*rows, strict=True)))
     blocks = [
-        _in_turn(function, static, take(arrays, np.arange(start, start + block) % count), min(block, count - start))
+        program(np.int32(min(block, count - start)), *(_filled(leaf[start : start + block], block) for leaf in leaves))
         for start in range(0, count, block)
     ]
-    return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *blocks)
+    return outputs.unflatten(np.concatenate(parts)[:count] for parts in zip(*blocks, strict=True))
+
+
+def _filled(rows: np.ndarray, count: int) -> np.ndarray:
+    return (
+        rows
+        if len(rows) == count
+        else np.concatenate([rows, np.zeros((count - len(rows), *rows.shape[1:]), rows.dtype)])
+    )
 
 
 @partial(jax.jit, static_argnums=(0, 1))
@@ -62,14 +97,29 @@ def _side_by_side(function: Callable[..., Any], static: tuple[Hashable, ...], ar
     return jax.vmap(partial(function, *static))(*arrays)
 
 
-@_compile_for_cpu
-def _alone(function: Callable[..., Any], static: tuple[Hashable, ...], row: Any) -> Any:
-    return function(*static, *row)
+@lru_cache(maxsize=512)
+def _compiled(
+    function: Callable[..., Any],
+    static: tuple[Hashable, ...],
+    structure: Any,
+    shapes: Any,
+    block: int,
+    _has_64_bits: bool,
+) -> tuple[Callable[..., Any], Any]:
+    """For a CPU, from flat arrays to flat arrays, and their tree. A block of rows comes after the number in use."""
+    of_row = with_kernels(lambda leaves: function(*static, *structure.unflatten(leaves)))
+    outputs = []
 
+    def program(*leaves: jax.Array) -> list[jax.Array]:
+        results, tree = jax.tree.flatten(of_row(leaves) if block == 1 else in_turn(of_row, leaves[1:], leaves[0]))
+        outputs.append(tree)
+        return results
 
-@_compile_for_cpu
-def _in_turn(function: Callable[..., Any], static: tuple[Hashable, ...], arrays: Any, count: jax.Array) -> Any:
-    return in_turn(lambda row: function(*static, *row), arrays, count)
+    rows, count = ((), []) if block == 1 else ((block,), [np.int32(0)])
+    arguments = (jax.ShapeDtypeStruct((*rows, *shape), jax.dtypes.canonicalize_dtype(kind)) for shape, kind in shapes)
+    lowered = jax.jit(program).lower(*count, *arguments)
+    with compiling.get()(hashlib.sha256(lowered.as_text().encode()).hexdigest()):
+        return lowered.compile(_FOR_CPU), outputs[0]
 
 
 def in_turn(function: Callable[[Any], Any], arrays: Any, count: Any) -> Any:

@@ -15,21 +15,24 @@ from .base import Target
 from .diagnostics import STUDIES
 from .importance import effective_sample_size, pareto_smooth, resample, summarise_weighted
 from .lanes import lanes_for, over_lanes, put, take
+from .latent_draws import weighed_draw
 from .marginal import Marginal
 from .model_checks import GeneralEngine
 from .modes import ROUGH, Modes, find_modes
+from .newton import Point
 from .nuts import Nuts, sites_by_chain
 from .proposal import Proposal, draw, refit, shaped, slices, unshaped
 from .routes import routes
 from .splitmix import fast_key
-from .structure import Integration, by_rows
+from .structure import Integration, by_rows, places_in
 from .survey import coordinates_of, survey_of
-from .unconstrained import Case, Sites, modest_sites
+from .unconstrained import Case, modest_sites
 
 _MOST_PARETO_K = 0.7
 _MOST_UNWEIGHED = 0.03  # the share of draws, all far out, at which the latent mode may not be found
 _LEAST_RIVAL_MASS = 1e-3
 _MOST_ATTEMPTS_WITH_LATENT = 3
+_LEAST_HOPE = 0.05  # the share of the ESS that the second attempt must reach, for a third to be worth its cost
 _BATCHES_FOR_DRAWS = 8
 _ITERATIONS = 200
 
@@ -40,8 +43,7 @@ class _Aim(NamedTuple):
     bits: Any
     case: Case
     proposal: Proposal
-    latent: Any
-    """Their mode at the parameters' own."""
+    mode: Point
 
 
 class _Sample(NamedTuple):
@@ -94,7 +96,7 @@ class Laplace(GeneralEngine):
         if integration and sample and sample.converged[0]:
             # Resampling the fit's own draws would repeat many, so draw more from the proposal that it settled on.
             batches = np.arange(max(_BATCHES_FOR_DRAWS, 2 * sample.weights.size // self.samples))
-            _, (positions, log_weights, _) = self._weigh(integration, sample.aim, batches, sample.attempt)
+            _, (_, log_weights, positions) = self._weigh(integration, sample.aim, batches, sample.attempt, whole=True)
             weights, layout = pareto_smooth(_zero_if_nan(log_weights))[0][0], (Nuts.chains, Nuts.samples)
             chosen = resample(weights, math.prod(layout), np.random.default_rng(bits[0]))
             target, positions = integration.target, positions[:, chosen.reshape(layout)]
@@ -118,10 +120,9 @@ class Laplace(GeneralEngine):
             parts.append((sample.rows[sample.converged], take(summaries, sample.converged)))
             is_left[sample.rows[sample.converged]] = False
         if (left := np.flatnonzero(is_left)).size:
-            cases, modes = take((cases._replace(blocks=None), modes), left)
-            estimates, _ = self._fallback(integration).sample(
-                target, bits[left], cases, _starts(integration, cases, modes)
-            )
+            cases, modes = take((cases, modes), left)
+            starts = _starts(integration, cases, modes)
+            estimates, _ = self._fallback(integration).sample(target, bits[left], cases, starts)
             for estimate in estimates.values():
                 has_rival = _has_rival(modes).reshape(-1, *[1] * (estimate.trouble.ndim - 1))
                 estimate.trouble[has_rival & (estimate.trouble == Trouble.CHAINS)] = Trouble.MODES
@@ -130,31 +131,35 @@ class Laplace(GeneralEngine):
 
     def _samples(self, integration: Integration, bits: np.ndarray, cases: Case, modes: Modes) -> Iterator[_Sample]:
         """A sample for every data set with one mode, then a better one for each that needs it, and so on."""
-        point, quadratic = modes.best.point, modes.best.quadratic
-        # The square root whose columns lie nearest to the coordinate axes, along which a posterior's skew lies.
-        proposal = unshaped(point.position, quadratic.axes @ quadratic.vectors.swapaxes(1, 2))
-        rows = np.flatnonzero(~_has_rival(modes) & np.isfinite(point.value))
-        aim = take(_Aim(bits, cases, proposal, point.latent), rows)
+        rows = np.flatnonzero(~_has_rival(modes) & np.isfinite(modes.best.point.value))
+        bits, cases, best = take((bits, cases, modes.best), rows)
+        aim = _Aim(bits, cases, unshaped(best.point.position, best.quadratic.axes), best.point)
         for attempt in range(min(self.attempts, _MOST_ATTEMPTS_WITH_LATENT) if integration.latent else self.attempts):
             if not rows.size:
                 return
             aim, drawn = self._weigh(integration, aim, np.arange(2**attempt, 2 ** (attempt + 1)), attempt)
-            positions, log_weights, quantities = drawn
+            parameters, log_weights, quantities = drawn
             weights, pareto_k = pareto_smooth(_zero_if_nan(log_weights))
-            converged = ~(pareto_k > _MOST_PARETO_K) & (effective_sample_size(weights) >= self.least_ess)
+            ess = effective_sample_size(weights)
+            converged = ~(pareto_k > _MOST_PARETO_K) & (ess >= self.least_ess)
             converged &= np.isnan(log_weights).mean(1) <= _MOST_UNWEIGHED
             yield _Sample(rows, aim, attempt, quantities, weights, converged)
-            failed = np.flatnonzero(~converged & np.isfinite(weights).all(1))
+            is_hopeless = bool(attempt and integration.latent) & (ess < _LEAST_HOPE * self.least_ess)
+            failed = np.flatnonzero(~converged & ~is_hopeless & np.isfinite(weights).all(1))
             rows, aim = rows[failed], take(aim, failed)
             for lane, row in enumerate(failed):
-                parameters = positions[row][:, ~_is_latent(integration, cases)]
-                put(aim.proposal, lane, refit(take(aim.proposal, lane), parameters, weights[row]))
+                put(aim.proposal, lane, refit(take(aim.proposal, lane), parameters[row], weights[row]))
 
-    def _weigh(self, integration: Integration, aim: _Aim, batches: np.ndarray, attempt: int) -> tuple[_Aim, Any]:
-        """The shaped aim; and positions, log weights and quantities (data set, draw, ...) of these batches."""
+    def _weigh(
+        self, integration: Integration, aim: _Aim, batches: np.ndarray, attempt: int, *, whole: bool = False
+    ) -> tuple[_Aim, Any]:
+        """The shaped aim; and the parameters, log weights and quantities (data set, draw, ...) of these batches.
+
+        whole: give whole positions in place of the quantities.
+        """
         count = len(aim.bits)
-        lanes, pairs = take(aim, np.arange(count).repeat(len(batches))), np.full(count * len(batches), 4**attempt)
-        proposal, drawn = over_lanes(_weigh_batch, (self, integration), lanes, np.tile(batches, count), pairs)
+        lanes, attempts = take(aim, np.arange(count).repeat(len(batches))), np.full(count * len(batches), attempt)
+        proposal, drawn = over_lanes(_weigh_batch, (self, integration, whole), lanes, np.tile(batches, count), attempts)
         pooled = jax.tree.map(lambda array: array.reshape(count, -1, *array.shape[2:]), drawn)
         return aim._replace(proposal=take(proposal, slice(None, None, len(batches)))), pooled
 
@@ -192,7 +197,8 @@ def _starts(integration: Integration, cases: Case, modes: Modes) -> np.ndarray:
     for chain in range(Nuts.chains):
         point = (modes.rival if chain % 2 else modes.best).point
         starts[:, chain, ~is_latent] = point.position
-        starts[:, chain, is_latent] = np.nan if integration.target.whitened else point.latent
+        latent = np.take_along_axis(point.latent, places_in(integration, cases), axis=1)
+        starts[:, chain, is_latent] = np.nan if integration.target.whitened else latent
     return np.where(_has_rival(modes)[:, None, None], starts, np.nan)
 
 
@@ -201,23 +207,18 @@ def _zero_if_nan(log_weights: np.ndarray) -> np.ndarray:
 
 
 def _weigh_batch(
-    engine: Laplace, integration: Integration, aim: _Aim, batch: jax.Array, pairs: jax.Array
-) -> tuple[Proposal, tuple[jax.Array, jax.Array, Sites]]:
+    engine: Laplace, integration: Integration, whole: bool, aim: _Aim, batch: jax.Array, attempt: jax.Array
+) -> tuple[Proposal, tuple[jax.Array, jax.Array, Any]]:
     """Evaluate the slices, then draws: two turns of one loop, so that the model is compiled once."""
-    marginal, probes, key = (
-        Marginal(integration, aim.case),
-        slices(aim.proposal),
-        jax.random.fold_in(fast_key(aim.bits), batch),
-    )
-    model, count = marginal.model, engine.samples
-    length = max(count, len(probes))
+    marginal, probes = Marginal(integration, aim.case), slices(aim.proposal)
+    model, count, key = marginal.model, engine.samples, jax.random.fold_in(fast_key(aim.bits), batch)
+    length, survey = max(count, len(probes)), model.survey
     of_latent, of_states = jax.random.split(key, (2, length))
+    keeps_latent = whole or survey.varies_with([*integration.latent, *survey.discrete]).any()
 
-    def weighed(parameters: jax.Array, key: jax.Array) -> tuple[jax.Array, jax.Array]:
-        if integration.latent:
-            return marginal.weighed_draw(parameters, aim.latent, key, pairs)
-        potential = model.potential(parameters)
-        return aim.latent, jnp.where(jnp.isfinite(potential), potential, jnp.inf)
+    def weighed(parameters: jax.Array, key: jax.Array) -> tuple[jax.Array | None, jax.Array]:
+        latent, potential = weighed_draw(marginal, parameters, aim.mode, key, attempt)
+        return latent if keeps_latent else None, potential
 
     def drawn(potentials: jax.Array) -> tuple[Proposal, jax.Array, jax.Array]:
         final = shaped(aim.proposal, jnp.where(jnp.isnan(potentials), jnp.inf, potentials)[: len(probes)])
@@ -230,12 +231,14 @@ def _weigh_batch(
         keys = of_latent[number * np.arange(length)]
         return points, model.at_each(weighed, points[1], keys, first=jnp.where(number == 0, len(probes), count))
 
-    blank = jnp.zeros(length)
-    first = (aim.proposal, jnp.resize(probes, (length, probes.shape[1])), blank), (jnp.outer(blank, aim.latent), blank)
-    (proposal, parameters, log_densities), (latent, potentials) = jax.lax.fori_loop(0, 2, turn, first)
-    positions = jax.vmap(marginal.position)(parameters, latent)[:count]
-    if model.survey.varies_with(model.survey.discrete).any():
-        quantities = model.at_each(model.quantities, positions, of_states[:count])
+    blank, at_mode = jnp.zeros(length), jnp.broadcast_to(aim.mode.latent, (length, aim.mode.latent.size))
+    points = aim.proposal, jnp.resize(probes, (length, probes.shape[1])), blank
+    points, (latent, potentials) = jax.lax.fori_loop(0, 2, turn, (points, (at_mode if keeps_latent else None, blank)))
+    parameters, latent = points[1][:count], (latent if keeps_latent else at_mode)[:count]
+    if whole:
+        reported = jax.vmap(marginal.position)(parameters, latent)
+    elif survey.varies_with(survey.discrete).any():
+        reported = model.at_each(model.quantities, jax.vmap(marginal.position)(parameters, latent), of_states[:count])
     else:
-        quantities = jax.vmap(model.quantities)(positions)
-    return proposal, (positions, -(potentials + log_densities)[:count], quantities)
+        reported = jax.vmap(lambda *parts: model.quantities(marginal.by_site(*parts)))(parameters, latent)
+    return points[0], (parameters, -(potentials + points[2])[:count], reported)

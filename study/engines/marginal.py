@@ -1,5 +1,6 @@
-"""Integrate latent values out: by Laplace's approximation, adaptive quadrature, or importance sampling."""
+"""Integrate latent values out, by Laplace's approximation or adaptive quadrature."""
 
+from functools import partial
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -7,13 +8,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .banded import Factor, Hessian, Parts
+from .banded import Factor, Hessian
+from .density import Density
+from .newton import Point, derivatives, finite_point
 from .structure import Integration
-from .unconstrained import Case, Sites, Unconstrained, joined, split
+from .unconstrained import Case, Sites, joined, split
+from .views import pick, sum_by
 
-_EXACT, _ROUGH = 1e-9, 1e-2  # squared distances from the latent mode, in its SDs
-_MOST_ITERATIONS = {_EXACT: 80, _ROUGH: 25}
+_EXACT = 1e-7  # the squared length of the last Newton step, in SDs; its error is about the square of that
 _NEAR = 1e-4  # a decrement at which rounding may hide the fall
+_MOST_ITERATIONS = 80
 _LEAST_RIDGE, _MOST_RIDGE = 1e-2, 1e6
 
 
@@ -29,45 +33,96 @@ class LatentMode(NamedTuple):
 
 
 class Marginal:
-    """A model as a function of its parameters alone. Build it inside the compiled function."""
+    """A model as a function of its parameters alone. Build it inside the compiled function and outside its loops.
+
+    Latent values are one vector, in the order of their pattern. Its empty cells are standard normal.
+    """
 
     def __init__(self, integration: Integration, case: Case) -> None:
-        self.integration, self.model = integration, Unconstrained(integration.target, case)
+        self.integration, self.model, self.places = integration, Density(integration.target, case), case.places or {}
         self.pattern: Any = integration.pattern
-        is_latent = self.model.coordinates(integration.latent)
-        self.parameters, self.latent = np.flatnonzero(~is_latent), np.flatnonzero(is_latent)
-        bounded = [name for name, site in self.model.free.items() if site.is_bounded]
-        self.is_bounded = self.model.coordinates(bounded)[self.parameters]
-        self._gradient = jax.jit(jax.value_and_grad(lambda latent, at: self.model.potential(self._by_site(at, latent))))
+        self._parameters = {name: site for name, site in self.model.free.items() if name not in integration.latent}
+        sites = self._parameters.values()
+        self.is_bounded = np.repeat([site.is_bounded for site in sites], [site.size for site in sites])
+        is_full = not self.pattern or self.pattern.size + self.is_bounded.size == self.model.size
+        self.is_empty = None if is_full else self.apart(jnp.ones(self.model.size))[1] == 0
+        self._is_unused = self.is_empty
+        if self.pattern and self.model.idle is not None:
+            self._is_unused = self.apart(1.0 - self.model.idle)[1] == 0
+        if case.colouring:
+            self._seeds, self._entries = case.colouring.seeds(), case.colouring.entries(self.pattern)
+        self._gradient = jax.jit(jax.value_and_grad(lambda latent, parameters: self.joint(parameters, latent)))
+
+    def by_site(self, parameters: jax.Array, latent: jax.Array) -> Sites:
+        free, pieces = self.model.free, split(parameters, self._parameters)
+        pieces |= {name: pick(latent, places).reshape(free[name].shape) for name, places in self.places.items()}
+        return {name: pieces[name] for name in free}
 
     def position(self, parameters: jax.Array, latent: jax.Array) -> jax.Array:
         """With each site's coordinates in their place."""
-        return joined(self._by_site(parameters, latent).values()) if self.latent.size else parameters
+        return joined(self.by_site(parameters, latent).values()) if self.pattern else parameters
 
-    def _by_site(self, parameters: jax.Array, latent: jax.Array) -> Sites:
-        free = self.model.free
-        pieces = split(parameters, {name: site for name, site in free.items() if name not in self.integration.latent})
-        pieces |= split(latent, {name: site for name, site in free.items() if name in self.integration.latent})
-        return {name: pieces[name] for name in free}
+    def apart(self, position: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """Its parameters and latent values."""
+        pieces, size = self.model.by_site(position), self.pattern.size if self.pattern else 0
+        of_sites = (sum_by(pieces[name].ravel(), places, size) for name, places in self.places.items())
+        return joined(pieces[name] for name in self._parameters), sum(of_sites, jnp.zeros(size))
 
     def quantities(self, position: jax.Array, key: jax.Array | None = None) -> jax.Array:
         """All their elements, end to end."""
-        return jnp.concatenate([each.ravel() for each in self.model.quantities(position, key).values()])
+        return joined(self.model.quantities(position, key).values())
+
+    def joint(self, parameters: jax.Array, latent: jax.Array) -> jax.Array:
+        """The potential of both."""
+        potential = self.model.potential(self.by_site(parameters, latent))
+        return potential if self.is_empty is None else potential + (self.is_empty * latent**2).sum() / 2
 
     def expansion(self, parameters: jax.Array, latent: jax.Array) -> tuple[jax.Array, jax.Array, Hessian]:
         """The potential, and its gradient and Hessian in the latent values."""
         (potential, gradient), product = jax.linearize(lambda latent: self._gradient(latent, parameters), latent)
-        return potential, gradient, Hessian.of(lambda seed: product(seed)[1], self.pattern)
+        if not self.model.case.colouring:
+            return potential, gradient, Hessian.of(lambda seed: product(seed)[1], self.pattern)
 
-    def mode(self, parameters: jax.Array, guess: jax.Array, tolerance: float = _EXACT) -> LatentMode:
+        def terms(latent: jax.Array) -> list[jax.Array]:
+            return self.model.terms(self.by_site(parameters, latent))
+
+        def bends(one: jax.Array, other: jax.Array) -> jax.Array:
+            return joined(jax.jvp(lambda latent: jax.jvp(terms, (latent,), (one,))[1], (latent,), (other,))[1])
+
+        entries, shares = self._entries
+        hessian = Hessian.of_entries(-shares * jax.vmap(bends)(*self._seeds), entries, self.pattern)
+        return (
+            potential,
+            gradient,
+            hessian if self._is_unused is None else hessian.plus_diagonal(self.pattern.split(self._is_unused)),
+        )
+
+    def factor(self, parameters: jax.Array, latent: jax.Array) -> Factor:
+        return Factor.of(self.expansion(parameters, latent)[2])
+
+    def solve(self, factor: Factor, vector: jax.Array) -> jax.Array:
+        return self.pattern.join(factor.colour(factor.whiten(self.pattern.split(vector))))
+
+    def predicted(self, near: Point, parameters: jax.Array) -> jax.Array:
+        """The latent mode, roughly. Far along a bounded parameter, such as the log of an SD, it soon levels off."""
+        move = parameters - near.position
+        return near.latent + jnp.where(self.is_bounded, jnp.clip(move, -1, 1), move) @ near.drift
+
+    def mode(self, parameters: jax.Array, guess: jax.Array, tolerance: Any, iterations: int) -> LatentMode:
         """By Newton's method, with shorter steps where it overshoots and a ridge where it is not convex."""
+        if self.integration.is_gaussian:
+            potential, gradient, hessian = self.expansion(parameters, guess)
+            factor = Factor.of(hessian)
+            return LatentMode(guess, potential, factor, -self.solve(factor, gradient), jnp.zeros(()))
 
+        @jax.jit
         def examine(latent: jax.Array) -> LatentMode:
             potential, gradient, hessian = self.expansion(parameters, latent)
             factor, ridge = _positive_factor(hessian, jnp.isfinite(potential + gradient.sum()))
             step = -self.solve(factor, gradient)
-            potential = jnp.where(jnp.isfinite(potential + step.sum()), potential, jnp.inf)
-            return LatentMode(latent, potential, factor, step, jnp.where(ridge > 0, jnp.inf, -step @ gradient))
+            decrement = -(step * gradient).sum()
+            potential = jnp.where(jnp.isfinite(potential + decrement), potential, jnp.inf)
+            return LatentMode(latent, potential, factor, step, jnp.where(ridge > 0, jnp.inf, decrement))
 
         def advance(state: tuple[LatentMode, jax.Array, jax.Array]) -> tuple[LatentMode, jax.Array, jax.Array]:
             best, stride, iteration = state
@@ -79,100 +134,77 @@ class Marginal:
 
         def unsettled(state: tuple[LatentMode, jax.Array, jax.Array]) -> jax.Array:
             best, stride, iteration = state
-            return ~(best.decrement < tolerance) & (iteration < _MOST_ITERATIONS[tolerance]) & (stride > 1e-8)
+            return ~(best.decrement < tolerance) & (iteration < iterations) & (stride > 1e-8)
 
-        examine = jax.jit(examine)
         blank = jax.tree.map(jnp.zeros_like, examine.eval_shape(guess))
         nowhere = blank._replace(values=guess, potential=jnp.array(jnp.inf), decrement=jnp.array(jnp.inf))
         return jax.lax.while_loop(unsettled, advance, (nowhere, jnp.ones(()), jnp.array(0)))[0]
 
-    def known_mode(self, parameters: jax.Array, latent: jax.Array) -> LatentMode:
-        potential, _, hessian = self.expansion(parameters, latent)
-        return LatentMode(latent, potential, Factor.of(hessian), 0 * latent, jnp.zeros(()))
+    def point(self, parameters: jax.Array, near: Point) -> Point:
+        """Minus the log marginal density, up to a constant, and its derivatives.
 
-    def solve(self, factor: Factor, vector: jax.Array) -> jax.Array:
-        return self.pattern.join(factor.colour(factor.whiten(self.pattern.split(vector))))
+        It is a function of the parameters and latent values, on the surface where the gradient in the latter is
+        zero. Along that surface it has the derivatives of its Lagrangian along the tangent plane.
+        """
+        if not self.pattern:
+            return derivatives(self.model.potential, parameters)
+        mode = self.mode(parameters, self.predicted(near, parameters), _EXACT, _MOST_ITERATIONS)
+        latent, height = mode.values + mode.step, jax.jit(self._height)
+        multiplier = None
+        if self.integration.is_gaussian:
+            factor = mode.factor
+        else:
+            slope, (_, factor) = jax.grad(height, argnums=1, has_aux=True)(parameters, latent)
+            multiplier = self.solve(factor, slope)
 
-    def following(self, mode: LatentMode, parameters: jax.Array, order: int) -> jax.Array:
-        """The mode as a function of the parameters near those it was found at, right to this order of derivative."""
-        latent = mode.values
-        for _ in range(order):
-            latent = latent - self.solve(mode.factor, self._gradient(latent, parameters)[1])
-        return latent
+        def lagrangian(parameters: jax.Array, latent: jax.Array) -> jax.Array:
+            value, (gradient, _) = height(parameters, latent)
+            return value if multiplier is None else value - (multiplier * gradient).sum()
 
-    def potential(self, parameters: jax.Array, mode: LatentMode) -> jax.Array:
-        """Minus the log marginal density, up to a constant. It can be differentiated twice."""
-        latent = self.following(mode, parameters, order=2)
-        potential, _, hessian = self.expansion(parameters, latent)
+        pulls = jax.jacfwd(lambda parameters: self._gradient(latent, parameters)[1])(parameters)
+        drift = -jax.vmap(partial(self.solve, factor))(pulls.T)
+        along = partial(jax.jvp, jax.value_and_grad(lagrangian, argnums=(0, 1)), (parameters, latent))
+        (value, slopes), (_, bends) = jax.vmap(along, out_axes=(None, 0))((jnp.eye(parameters.size), drift))
+        hessian = bends[0] + bends[1] @ drift.T
+        value = jnp.where(mode.decrement < _NEAR, value, jnp.inf)
+        return finite_point(Point(parameters, latent, drift, value, slopes[0], (hessian + hessian.T) / 2))
+
+    def _height(self, parameters: jax.Array, latent: jax.Array) -> tuple[jax.Array, tuple[jax.Array, Factor]]:
+        """The marginal potential if these latent values are the mode; and the gradient and Hessian in them."""
+        potential, gradient, hessian = self.expansion(parameters, latent)
         factor = Factor.of(hessian)
         if self.integration.points > 1:
             potential = self._by_quadrature(parameters, latent, factor, self.integration.points)
-        return jnp.where(mode.decrement < _NEAR, potential + factor.half_log_determinant(), jnp.inf)
+        return potential + factor.half_log_determinant(), (gradient, factor)
 
-    def error(self, parameters: jax.Array, guess: jax.Array, points: int) -> jax.Array:
-        """Of Laplace's approximation to the potential, by quadrature."""
-        mode = self.mode(parameters, guess)
-        return mode.potential - self._by_quadrature(parameters, mode.values, mode.factor, points)
+    def error(self, parameters: jax.Array, latent: jax.Array, points: int) -> jax.Array:
+        """Of Laplace's approximation to the potential at this latent mode, by quadrature."""
+        potential, _, hessian = self.expansion(parameters, latent)
+        return potential - self._by_quadrature(parameters, latent, Factor.of(hessian), points)
 
     def _by_quadrature(self, parameters: jax.Array, latent: jax.Array, factor: Factor, points: int) -> jax.Array:
-        steps, slots, lanes = self.pattern.cells.shape
         nodes, weights = np.polynomial.hermite_e.hermegauss(points)
-        grid = np.array(list(product(range(len(nodes)), repeat=steps * slots)))
+        grid = np.array(list(product(range(len(nodes)), repeat=self.pattern.block_size)))
 
         def log_weights(node: jax.Array) -> jax.Array:
-            normals = jnp.broadcast_to(node.reshape(steps, slots, 1, 1), (steps, slots, 1, lanes)), jnp.zeros(0)
-            return self._log_weights(parameters, latent, factor, normals)[0]
+            normals = node.repeat(self.pattern.lanes)
+            return self.log_weights(parameters, latent, factor, normals, -(normals**2) / 2)[0]
 
         heights = jax.vmap(log_weights)(nodes[grid]) + np.log(weights / weights.sum())[grid].sum(1, keepdims=True)
         return -jax.nn.logsumexp(heights, axis=0).sum()
 
-    def weighed_draw(self, parameters: jax.Array, guess: jax.Array, key: jax.Array, pairs: Any) -> tuple[Any, Any]:
-        """Latent values, and minus the log of an unbiased estimate of the marginal density; NaN without a mode.
-
-        Weighted by that estimate, the parameters and latent values together follow the true posterior. Each
-        independent block gets its own choice among mirrored `pairs` of draws from Laplace's approximation.
-        """
-        mode = self.mode(parameters, guess, _ROUGH)
-        centre, block = mode.values + mode.step, self._block_of_latent
-
-        def add(number: jax.Array, state: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-            total, chosen = state
-            normals = jax.random.normal(jax.random.fold_in(key, 2 * (number // 2)), guess.shape) * (1 - number % 2 * 2)
-            log_weights, latent = self._log_weights(parameters, centre, mode.factor, self.pattern.split(normals))
-            log_weights = jnp.where(jnp.isnan(log_weights), -jnp.inf, log_weights)
-            total = jnp.logaddexp(total, log_weights)
-            uniform = jax.random.uniform(jax.random.fold_in(key, 2 * number + 1), total.shape)
-            return total, jnp.where((uniform < jnp.exp(log_weights - total))[block], latent, chosen)
-
-        total, chosen = jax.lax.fori_loop(0, 2 * pairs, add, (jnp.full(self._blocks, -jnp.inf), centre))
-        potential = mode.factor.half_log_determinant() - (total - jnp.log(2.0 * pairs)).sum()
-        return chosen, jnp.where(mode.decrement < 1, potential, jnp.nan)
-
-    @property
-    def _blocks(self) -> int:
-        return 1 if self.model.case.blocks is None else self.pattern.cells.shape[-1]
-
-    @property
-    def _block_of_latent(self) -> jax.Array:
-        block = np.zeros(self.pattern.size + 1, int)
-        if self.model.case.blocks is None:
-            return jnp.asarray(block[:-1])
-        block[self.pattern.cells] = np.arange(self._blocks)
-        return jnp.where(self.model.case.blocks[0] < 0, 0, block[:-1])
-
-    def _log_weights(
-        self, parameters: jax.Array, centre: jax.Array, factor: Factor, normals: Parts
+    def log_weights(
+        self, parameters: jax.Array, centre: jax.Array, factor: Factor, standard: jax.Array, log_densities: jax.Array
     ) -> tuple[jax.Array, jax.Array]:
-        """For each block, the log density over that of the standard `normals`; and the latent values that they give."""
-        latent = centre + self.pattern.join(factor.colour(normals))
-        position, squares = self._by_site(parameters, latent), self.pattern.join(normals) ** 2 / 2
-        if self.model.case.blocks is None:
-            return (squares.sum() - self.model.potential(position))[None], latent
-        if self.model.idle is not None:
-            squares = jnp.where(self.model.idle[self.latent], 0, squares)
-        terms = jnp.concatenate([*self.model.terms(position), squares])
-        blocks = jnp.append(jnp.maximum(self.model.case.blocks, 0), self._block_of_latent)
-        return jax.ops.segment_sum(terms, blocks, self._blocks), latent
+        """For each independent block, the model's log density less that of the `standard` values; and their latent."""
+        latent, blocks = centre + self.pattern.join(factor.colour(self.pattern.split(standard))), self.model.case.blocks
+        if blocks is None:
+            return -(log_densities.sum() + self.joint(parameters, latent))[None], latent
+        if self._is_unused is not None:
+            log_densities = jnp.where(self._is_unused, 0, log_densities)
+        lanes, terms = self.pattern.lanes, self.model.terms(self.by_site(parameters, latent))
+        sums = sum(sum_by(each, block, lanes) for each, block in zip(terms, blocks, strict=True))
+        return sums - log_densities.reshape(-1, lanes).sum(0), latent
 
 
 def _positive_factor(hessian: Hessian, is_finite: jax.Array) -> tuple[Factor, jax.Array]:
@@ -184,7 +216,7 @@ def _positive_factor(hessian: Hessian, is_finite: jax.Array) -> tuple[Factor, ja
 
     def fails(state: tuple[Factor, jax.Array]) -> jax.Array:
         factor, ridge = state
-        return (ridge < 0) | (is_finite & (ridge < _MOST_RIDGE) & ~jnp.isfinite(factor.half_log_determinant()))
+        return (ridge < 0) | (is_finite & (ridge < _MOST_RIDGE) & ~factor.is_sound())
 
     blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(Factor.of, hessian))
     return jax.lax.while_loop(fails, attempt, (blank, -jnp.ones(())))

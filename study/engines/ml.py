@@ -80,29 +80,36 @@ class MaximumLikelihood(GeneralEngine):
         whole = Integration.of(replace(target, without_priors=parameters), survey, latent, max(self.points, 1))
         for rows, cases in cases_of(whole.target, data):
             for some, chosen in self._integrations(whole, survey, cases):
-                for alike, integration in patterns_of(chosen, take(cases, some)):
-                    yield rows[some[alike]], self._checked(integration, take(cases, some[alike]))
+                for alike, integration, placed in patterns_of(chosen, take(cases, some)):
+                    for fitting, checked in self._checked(integration, placed):
+                        yield rows[some[alike[fitting]]], (integration, checked)
 
     def _integrations(
         self, whole: Integration, survey: Survey, cases: Case
     ) -> Iterator[tuple[np.ndarray, Integration]]:
         yield np.arange(rows_in(cases)), whole
 
-    def _checked(self, integration: Integration, cases: Case) -> tuple[Integration, Case]:
+    def _checked(self, integration: Integration, cases: Case) -> Iterator[tuple[np.ndarray, Case]]:
         pattern, sites = integration.pattern, " and ".join(f"'{name}'" for name in integration.latent)
         if pattern and pattern.cost > MOST_LINKED:
             raise InputError(
                 f"{pattern.cost:,} latent values of {sites} are all linked; the limit is {MOST_LINKED:,}. "
                 "Write a series centred, with each value drawn about the last, or use the nuts engine"
             )
-        if pattern and self.points > 1:
-            cases = with_blocks(integration, cases)
-            if cases.blocks is None or (cases.blocks < 0).any() or self.points**pattern.block_size > MOST_NODES:
+        if not pattern or self.points <= 1:
+            yield np.arange(rows_in(cases)), cases
+            return
+        for rows, some in with_blocks(integration, cases):
+            if (
+                pattern.border
+                or (pattern.lanes > 1 and not some.blocks)
+                or self.points**pattern.block_size > MOST_NODES
+            ):
                 raise InputError(
                     f"quadrature needs latent values in small independent groups, with at most {MOST_NODES:,} nodes "
                     f"a group and no factor summed over groups; those of {sites} are not. Leave points out"
                 )
-        return integration, cases
+            yield rows, some
 
     def _fit(self, bits: np.ndarray, integration: Integration, cases: Case) -> Estimates:
         modes = find_modes(integration, cases, EXACT, self.starts, self.iterations)
@@ -123,7 +130,7 @@ class MaximumLikelihood(GeneralEngine):
             limits = take(local.limit, row)
             information = np.where(local.is_of_bounded[row, element], limits.log_information, np.nan)
             limits = limits._replace(index=element, sign=2.0 * side - 1, log_information=information)
-            searches = take(cases, row), modes.best.point.latent[row], limits
+            searches = take(cases, row), take(modes.best.point, row), limits
             found = find_limits(integration, *searches).copy()
             if (lost := np.isnan(found)).any():
                 known = take((*searches, local.estimate[row, element], local.sd[row, element]), lost)
@@ -147,11 +154,12 @@ class MaximumLikelihood(GeneralEngine):
     def _is_approximation_poor(self, integration: Integration, cases: Case, modes: Modes, local: Local) -> np.ndarray:
         """It is checked wherever quadrature is possible, unless `points` was chosen."""
         points = integration.pattern and not self.points and _POINTS_TO_CHECK.get(integration.pattern.block_size)
-        if not points or (cases := with_blocks(integration, cases)).blocks is None:
-            return np.zeros(rows_in(cases), bool)
-        arrays = cases, modes.best.point, local.axes
-        shift = over_lanes(approximation_shift, (integration, points), *arrays, most_in_call=16)
-        return (shift > _MOST_SHIFT) & (cases.blocks[:, 0] >= 0)
+        shift = np.zeros(rows_in(cases))
+        for rows, some in with_blocks(integration, cases) if points and not integration.is_gaussian else ():
+            if some.blocks:
+                arrays = some, *take((modes.best.point, local.axes), rows)
+                shift[rows] = over_lanes(approximation_shift, (integration, points), *arrays, most_in_call=64)
+        return shift > _MOST_SHIFT
 
     def _profiled(self, integration: Integration, survey: Survey, local: Local) -> np.ndarray:
         """Which elements get a profile interval. The rest get Wald's."""

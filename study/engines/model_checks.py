@@ -17,10 +17,11 @@ from numpyro.infer.util import potential_energy
 from ..definition import Data
 from ..errors import InputError
 from .base import Engine, Target
-from .find_forest import find_forest
-from .survey import survey_of
+from .density import Density
+from .lanes import over_lanes, take
+from .structure import cases_of
 from .tracing import is_unobserved
-from .unconstrained import Case, Unconstrained, irregular
+from .unconstrained import Case, Unconstrained, irregular, total
 
 _POINTS_COMPARED = 3
 _PRECISION = 1e-6  # of `betaln` in JAX 0.10, which NumPyro uses and we do not
@@ -30,15 +31,15 @@ class GeneralEngine(Engine):
     """An engine for any NumPyro model, which it sees through `Unconstrained`."""
 
     def vet(self, target: Target, data: Data, truths: Collection[str]) -> None:
-        ours, numpyros = np.asarray(_log_densities(target, data))
+        _refuse_counting_from_one(target, data)
+        ((_, cases),) = cases_of(target, take(dict(data), None))
+        (densities,) = over_lanes(_log_densities, (target,), cases)
+        ours, numpyros = np.where(np.isfinite(densities), densities, np.nan)
         if not np.allclose(ours, numpyros, rtol=_PRECISION, atol=_PRECISION, equal_nan=True):
             raise InputError(
                 f"ethostudy's log density for this model is {ours.tolist()} at three points, but NumPyro's is "
                 f"{numpyros.tolist()}. It would fit a different model, so please report this"
             )
-        _refuse_counting_from_one(target, data)
-        if survey_of(target, data).discrete:
-            find_forest(target, data)
 
 
 def _refuse_counting_from_one(target: Target, data: Data) -> None:
@@ -64,10 +65,9 @@ def _refuse_counting_from_one(target: Target, data: Data) -> None:
             )
 
 
-@jax.jit(static_argnums=0)
-def _log_densities(target: Target, data: Data) -> jax.Array:
+def _log_densities(target: Target, case: Case) -> jax.Array:
     """Ours and NumPyro's, each with the shapes that it finds for the sites, at the same points."""
-    model = Unconstrained(replace(target, quantities=()), Case(data))
+    model, data = Density(target, case), case.data
     seeded = handlers.substitute(handlers.seed(target, 0), substitute_fn=init_to_feasible)
     sites = {name: site for name, site in handlers.trace(seeded).get_trace(**data).items() if is_unobserved(site)}
     discrete = {name: site["value"] for name, site in sites.items() if site["fn"].support.is_discrete}
@@ -79,10 +79,14 @@ def _log_densities(target: Target, data: Data) -> jax.Array:
     states = [jnp.ravel(discrete[name]) - site.states[0] for name, site in model.survey.discrete.items() if site.states]
 
     def both(position: jax.Array) -> jax.Array:
-        terms = model.site_terms(position, jnp.concatenate(states).astype(int) if states else None)
+        terms = (
+            model.site_terms(position, jnp.concatenate(states).astype(int)).values()
+            if states
+            else model.terms(position)
+        )
         given = handlers.substitute(handlers.seed(target, 0, ["control_flow"]), discrete)
         energy = potential_energy(given, (), data, model.by_site(position))
-        return jnp.array([sum(each.sum() for each in terms.values()), -energy])
+        return jnp.array([total(terms), -energy])
 
     offsets = np.array([irregular(model.size, number) for number in range(_POINTS_COMPARED)])
     return jax.vmap(both, out_axes=1)(model.start() + offsets * jnp.abs(model.typical() - model.start()))

@@ -1,6 +1,5 @@
 """Search a model's marginal density from several dispersed starts, and along profiles, with one compiled function."""
 
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -8,7 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from . import newton, profile
-from .lanes import over_lanes, rows_in, take
+from .density import has_one_mode
+from .lanes import over_lanes, put, rows_in, take
 from .marginal import Marginal
 from .newton import SADDLE, Descent, Errand, Point
 from .profile import Limit
@@ -53,16 +53,29 @@ def is_minimum(descent: Descent, accuracy: Accuracy) -> Any:
 
 def find_modes(integration: Integration, cases: Case, accuracy: Accuracy, starts: int, iterations: int) -> Modes:
     """The first search is from the model's own start, the second from the mirror image of its end, and the rest from
-    mirrored pairs of points as far out as the priors suggest.
+    mirrored pairs of points as far out as the priors suggest. One is enough where the density is sure to be concave.
     """
-    count = rows_in(cases)
-    first = _searches(integration, accuracy, cases, _errands(integration, cases, iterations), None)[0]
-    if starts == 1:
-        return Modes(first, first, np.zeros(count, bool))
+    first = _descents(integration, accuracy, cases, _errands(integration, cases, iterations))
+    modes, is_open = Modes(first, first, np.zeros(rows_in(cases), bool)), np.full(rows_in(cases), starts > 1)
+    if is_open.any() and not integration.latent and has_one_mode(integration.target, take(cases, 0)):
+        is_open = ~is_minimum(first, accuracy)
+    if not is_open.any():
+        return modes
+    further = _with_further_searches(integration, *take((cases, first), is_open), accuracy, starts, iterations)
+    if is_open.all():
+        return further
+    modes = jax.tree.map(np.copy, modes)
+    put(modes, is_open, further)
+    return modes
+
+
+def _with_further_searches(
+    integration: Integration, cases: Case, first: Descent, accuracy: Accuracy, starts: int, iterations: int
+) -> Modes:
     origin, centre, spread = over_lanes(_ranges, (integration,), cases, most_in_call=_ROWS_IN_A_CALL)
     offsets = [(-1) ** number * irregular(origin.shape[1], number // 2) for number in range(starts - 2)]
     points = [2 * origin - first.point.position, *(centre + spread * offset for offset in offsets)]
-    rows = np.tile(np.arange(count), starts - 1)
+    rows = np.tile(np.arange(rows_in(cases)), starts - 1)
     with np.errstate(invalid="ignore"):
         height = np.nan_to_num(first.first_value - first.point.value, posinf=0) + origin.shape[1]
     known = first.point._replace(value=np.where(is_minimum(first, accuracy), first.point.value, np.nan))
@@ -72,7 +85,7 @@ def find_modes(integration: Integration, cases: Case, accuracy: Accuracy, starts
         ceiling=np.minimum(first.first_value + _HIGHEST_START * height, 1e300)[rows],
         known=take(known, rows),
     )
-    others = _searches(integration, accuracy, take(cases, rows), errands, None)[0]
+    others = _descents(integration, accuracy, take(cases, rows), errands)
     every = jax.tree.map(lambda one, more: np.concatenate([one, more]).reshape(starts, *one.shape), first, others)
     return _best_two(every, accuracy)
 
@@ -92,82 +105,73 @@ def _best_two(searches: Descent, accuracy: Accuracy) -> Modes:
     return Modes(best, rival, values.min(0) < best.point.value - 10 * accuracy.good_enough - 0.01)
 
 
-def find_limits(integration: Integration, cases: Case, latent: np.ndarray, limits: Limit) -> np.ndarray:
+def find_limits(integration: Integration, cases: Case, best: Point, limits: Limit) -> np.ndarray:
     """A profile limit for each case; NaN where it was not found."""
-    errands = _errands(integration, cases, iterations=0)._replace(latent=latent)
-    return _searches(integration, EXACT, cases, errands, limits)[1]
+    errands = _errands(integration, cases, iterations=0)._replace(known=best)
+    return over_lanes(_search, (integration, EXACT), cases, errands, limits, most_in_call=_ROWS_IN_A_CALL)[1]
 
 
 def _errands(integration: Integration, cases: Case, iterations: int) -> Errand:
     """Searches from the model's own start, which NaN stands for."""
     unknowns = survey_of(integration.target, take(cases.data, 0)).free(integration.target)
-    latent = sum(unknowns[name].size for name in integration.latent)
-    size = sum(site.size for site in unknowns.values()) - latent
+    size = sum(site.size for name, site in unknowns.items() if name not in integration.latent)
+    latent = integration.pattern.size if integration.pattern else 0
 
     def blank(*shape: int, value: float = np.nan) -> np.ndarray:
         return np.full((rows_in(cases), *shape), value)
 
-    unknown = Point(blank(size), blank(latent), blank(), blank(size), blank(size, size))
-    return Errand(blank(size), blank(latent), blank(value=iterations), blank(size), blank(value=np.inf), unknown)
+    unknown = Point(blank(size), blank(latent), blank(size, latent), blank(), blank(size), blank(size, size))
+    return Errand(blank(size), blank(value=iterations), blank(size), blank(value=np.inf), unknown)
 
 
-def _searches(integration: Integration, accuracy: Accuracy, cases: Case, errands: Errand, limits: Limit | None) -> Any:
-    if limits is None and accuracy is EXACT and integration.latent:
+def _descents(integration: Integration, accuracy: Accuracy, cases: Case, errands: Errand) -> Descent:
+    limits = None
+    if accuracy is EXACT and integration.latent:
         vector, number = errands.start, errands.ceiling
         limits = Limit(np.full(len(number), -1), number, vector, number, vector, number)
-    return over_lanes(_search, (integration, accuracy), cases, errands, limits, most_in_call=_ROWS_IN_A_CALL)
+    return over_lanes(_search, (integration, accuracy), cases, errands, limits, most_in_call=_ROWS_IN_A_CALL)[0]
 
 
 def _search(integration: Integration, accuracy: Accuracy, case: Case, errand: Errand, limit: Limit | None) -> Any:
     """A descent or a climb, whichever was asked for. They share one loop if latent values make it slow to compile."""
-    marginal = Marginal(integration, case)
-    origin = marginal.model.start()
-    errand = errand._replace(
-        start=jnp.where(jnp.isnan(errand.start), origin[marginal.parameters], errand.start),
-        latent=jnp.where(jnp.isnan(errand.latent), origin[marginal.latent], errand.latent),
-    )
+    marginal, known = Marginal(integration, case), errand.known
+    parameters, latent = marginal.apart(marginal.model.start())
+    errand = errand._replace(start=jnp.where(jnp.isnan(errand.start), parameters, errand.start))
 
     def descend(descent: Descent, point: Point) -> Descent:
         return newton.descend(descent, point, errand, marginal.is_bounded, accuracy.tolerance, accuracy.polish)
 
+    def descend_once(descent: Descent) -> Descent:
+        return descend(descent, marginal.point(descent.trial, descent.point))
+
     if limit is None:
-
-        def advance(descent: Descent) -> Descent:
-            if not integration.latent:
-                return descend(descent, evaluate(marginal, descent.trial, descent.point.latent))
-            mode = marginal.mode(descent.trial, descent.point.latent)
-            return descend(
-                descent, newton.rough_derivatives(partial(marginal.potential, mode=mode), descent, mode.values)
-            )
-
-        return jax.lax.while_loop(lambda descent: ~descent.is_done, advance, newton.begin(errand)), None
+        return jax.lax.while_loop(lambda descent: ~descent.is_done, descend_once, newton.begin(errand, latent)), None
 
     @jax.jit
     def quantity(parameters: jax.Array) -> jax.Array:
-        return limit.sign * marginal.quantities(marginal.position(parameters, errand.latent))[limit.index]
+        return limit.sign * marginal.quantities(marginal.position(parameters, known.latent))[limit.index]
+
+    def climb(state: profile.Climb, point: Point) -> profile.Climb:
+        return profile.climb(state, point, limit, quantity, marginal.is_bounded)
+
+    def evaluate(trial: jax.Array, near: Point) -> Point:
+        is_known = (trial == known.position).all() & ~jnp.isnan(known.value)
+        return jax.lax.cond(is_known, lambda: known, lambda: marginal.point(trial, near))
 
     def advance_either(states: tuple[Descent, profile.Climb]) -> tuple[Descent, profile.Climb]:
-        descent, climb = states
-        places = (descent.trial, descent.point.latent), (climb.trial, climb.latent)
-        point = evaluate(marginal, *jax.tree.map(partial(jnp.where, climb.is_done), *places))
-        return jax.lax.cond(
-            climb.is_done,
-            lambda: (descend(descent, point), climb),
-            lambda: (descent, profile.climb(climb, point, limit, quantity, marginal.is_bounded)),
-        )
+        down, up = states
+        point = evaluate(*jax.lax.cond(up.is_done, lambda: (down.trial, down.point), lambda: (up.trial, up.point)))
+        return jax.lax.cond(up.is_done, lambda: (descend(down, point), up), lambda: (down, climb(up, point)))
 
-    states = newton.begin(errand), profile.begin(limit, errand.latent)
-    descent, climb = jax.lax.while_loop(lambda both: ~(both[0].is_done & both[1].is_done), advance_either, states)
-    return descent, limit.sign * profile.reached(climb, quantity, limit)
-
-
-def evaluate(marginal: Marginal, parameters: jax.Array, guess: jax.Array) -> Point:
-    if not guess.size:
-        return newton.derivatives(marginal.model.potential, parameters, guess)
-    mode = marginal.mode(parameters, guess)
-    return newton.derivatives(partial(marginal.potential, mode=mode), parameters, mode.values)
+    down, up = None, profile.begin(limit, known)
+    if integration.latent:
+        states = newton.begin(errand, latent), up
+        down, up = jax.lax.while_loop(lambda both: ~(both[0].is_done & both[1].is_done), advance_either, states)
+    else:
+        up = jax.lax.while_loop(lambda up: ~up.is_done, lambda up: climb(up, evaluate(up.trial, up.point)), up)
+    return down, limit.sign * profile.reached(up, quantity, limit)
 
 
 def _ranges(integration: Integration, case: Case) -> tuple[jax.Array, ...]:
     marginal = Marginal(integration, case)
-    return tuple(each[marginal.parameters] for each in (marginal.model.start(), *marginal.model.prior_range()))
+    return tuple(marginal.apart(each)[0] for each in (marginal.model.start(), *marginal.model.prior_range()))

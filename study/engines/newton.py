@@ -9,16 +9,15 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from .eigen import eigen
+from .roots import LEAST_EIGENVALUE, principal_axes
 
-LEAST_EIGENVALUE = 1e-11  # of the Hessian scaled to a unit diagonal
 SADDLE = -1e-6  # an eigenvalue that rounding cannot explain
 FLAT = 1e-4  # a curvature at which a bounded coordinate is all but on its boundary
 _NEAR = 1e-3  # a decrement at which rounding may hide the fall, and Newton's step can be trusted
 _ROUNDING = 1e-6  # a rise that is then let pass
 _LEAST_STRIDE, _MOST_STRIDE = 1e-7, 4.0
 _WAY_DOWN = 0.03  # in standard errors, from a saddle
-_DIFFERENCE = 1e-4  # in standard errors
+_BASIN = 9.0  # the squared distance from a known minimum, in standard errors, within which a search may be bound for it
 _MOST_FOR_FORWARD_MODE = 6  # variables, up to which it compiles and runs faster than reverse mode
 
 
@@ -27,7 +26,8 @@ class Point(NamedTuple):
 
     position: Any
     latent: Any
-    """The mode of whatever the function integrates out, from which its next search starts."""
+    drift: Any
+    """The mode of whatever the function integrates out, and its derivatives (coordinate, latent value)."""
     value: Any
     gradient: Any
     hessian: Any
@@ -41,8 +41,7 @@ class Quadratic(NamedTuple):
     decrement: Any
     """The squared length of the step, in standard errors."""
     eigenvalues: Any
-    vectors: Any
-    """Of the scaled Hessian."""
+    """Of the Hessian scaled to a unit diagonal; only roughly if that is well conditioned."""
     axes: Any
     """(coordinate, eigenvalue) each one standard error long"""
 
@@ -51,7 +50,6 @@ class Errand(NamedTuple):
     """Where a search starts, and when it gives up."""
 
     start: Any
-    latent: Any
     iterations: Any
     refuge: Any
     ceiling: Any
@@ -75,42 +73,29 @@ class Descent(NamedTuple):
     is_done: Any
 
 
-def derivatives(function: Callable[[jax.Array], jax.Array], position: jax.Array, latent: jax.Array) -> Point:
+def derivatives(function: Callable[[jax.Array], jax.Array], position: jax.Array) -> Point:
     def gradient_and_more(position: jax.Array) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
-        if position.size <= _MOST_FOR_FORWARD_MODE and not latent.size:
+        if position.size <= _MOST_FOR_FORWARD_MODE:
             gradient, value = jax.jacfwd(lambda position: (function(position),) * 2, has_aux=True)(position)
         else:
             value, gradient = jax.value_and_grad(function)(position)
         return gradient, (value, gradient)
 
     hessian, (value, gradient) = jax.jacfwd(gradient_and_more, has_aux=True)(position)
-    return _point(position, latent, value, gradient, hessian)
+    return finite_point(Point(position, jnp.zeros(0), jnp.zeros((position.size, 0)), value, gradient, hessian))
 
 
-def rough_derivatives(function: Callable[[jax.Array], jax.Array], state: Descent, latent: jax.Array) -> Point:
-    """At the trial, with the Hessian by differences, which compiles three times faster than by differentiating again.
-
-    The steps follow the last Hessian's axes, so that neither scale nor collinearity costs accuracy.
-    """
-    position, root = state.trial, state.quadratic.axes @ state.quadratic.vectors.T
-    longest = jnp.abs(root / (1 + jnp.abs(position))[:, None]).max(0)
-    steps = (root * _DIFFERENCE / jnp.maximum(longest, 1)).T
-    steps = jnp.where(jnp.isinf(state.point.value), _DIFFERENCE**2 * 10 * jnp.eye(position.size), steps)
-    values, gradients = jax.vmap(jax.value_and_grad(function))(position + jnp.pad(steps, ((1, 0), (0, 0))))
-    hessian = jnp.linalg.solve(steps, gradients[1:] - gradients[0])
-    return _point(position, latent, values[0], gradients[0], (hessian + hessian.T) / 2)
+def finite_point(point: Point) -> Point:
+    is_finite = jnp.isfinite(point.value + point.hessian.sum() + point.gradient.sum())
+    gradient, hessian = (jnp.where(is_finite, each, 0) for each in (point.gradient, point.hessian))
+    return point._replace(value=jnp.where(is_finite, point.value, jnp.inf), gradient=gradient, hessian=hessian)
 
 
-def _point(position: jax.Array, latent: jax.Array, value: jax.Array, gradient: jax.Array, hessian: jax.Array) -> Point:
-    is_finite = jnp.isfinite(value + hessian.sum() + gradient.sum())
-    gradient, hessian = (jnp.where(is_finite, each, 0) for each in (gradient, hessian))
-    return Point(position, latent, jnp.where(is_finite, value, jnp.inf), gradient, hessian)
-
-
-def begin(errand: Errand) -> Descent:
+def begin(errand: Errand, latent: jax.Array) -> Descent:
     far, zeros = jnp.array(jnp.inf), jnp.zeros_like(errand.start)
     square, no = jnp.outer(zeros, zeros), jnp.array(False)
-    nowhere, flat = Point(errand.start, errand.latent, far, zeros, square), Quadratic(zeros, far, zeros, square, square)
+    nowhere = Point(errand.start, latent, jnp.zeros((zeros.size, latent.size)), far, zeros, square)
+    flat = Quadratic(zeros, far, zeros, square)
     return Descent(nowhere, flat, flat, far, errand.start, jnp.ones(()), jnp.array(0), no, no, errand.iterations == 0)
 
 
@@ -146,9 +131,10 @@ def descend(state: Descent, tried: Point, errand: Errand, is_bounded: Any, toler
     retreat = jnp.where(jnp.isinf(errand.ceiling), errand.start + scatter, (state.trial + 3 * errand.refuge) / 4)
     trial = jnp.where(is_lost, retreat, point.position + stride * step)
 
-    offset, excess = trial - errand.known.position, point.value - errand.known.value
-    distance = offset @ errand.known.hessian @ offset + (is_bounded * offset**2).sum()
-    is_repeat = (distance < 1) & (excess > -_NEAR) & (excess - quadratic.decrement / 2 < 1)
+    offsets, excess = jnp.stack([point.position, trial]) - errand.known.position, point.value - errand.known.value
+    present, distance = ((offsets @ errand.known.hessian + is_bounded * offsets) * offsets).sum(1)
+    is_bound_for = distance < jnp.clip(present / _BASIN, 1, _BASIN)
+    is_repeat = is_bound_for & (excess > -_NEAR) & (excess - quadratic.decrement / 2 < jnp.maximum(distance, 1))
     is_settled = is_near & (state.was_near if polish else quadratic.eigenvalues.min() > LEAST_EIGENVALUE)
     is_stalled = ~is_better & (stride < _LEAST_STRIDE)
     is_done = is_settled | is_repeat | is_stalled | (iteration >= errand.iterations)
@@ -159,10 +145,9 @@ def descend(state: Descent, tried: Point, errand: Errand, is_bounded: Any, toler
 def _quadratic(point: Point) -> Quadratic:
     diagonal = jnp.abs(jnp.diag(point.hessian))
     scale = jnp.where(diagonal > 0, jax.lax.rsqrt(diagonal), 1)
-    eigenvalues, vectors = eigen(point.hessian * scale * scale[:, None])
-    spreads = jax.lax.rsqrt(jnp.maximum(jnp.abs(eigenvalues), LEAST_EIGENVALUE))
-    slopes = spreads * ((scale * point.gradient) @ vectors)
+    eigenvalues, axes = principal_axes(point.hessian * scale * scale[:, None])
+    axes = scale[:, None] * axes
+    slopes = point.gradient @ axes
     # On a saddle the gradient vanishes, but there is still a way down.
     slopes = jnp.where(eigenvalues < SADDLE, jnp.copysign(jnp.maximum(jnp.abs(slopes), _WAY_DOWN), slopes), slopes)
-    axes = scale[:, None] * vectors * spreads
-    return Quadratic(-axes @ slopes, slopes @ slopes, eigenvalues, vectors, axes)
+    return Quadratic(-axes @ slopes, slopes @ slopes, eigenvalues, axes)

@@ -12,8 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from ..definition import CRITICAL_Z
-from .eigen import eigen
-from .newton import LEAST_EIGENVALUE, Point
+from .newton import Point
+from .roots import inverse_root, principal_axes
 
 MOST_STEPS = 30
 _CLOSE = 0.03  # in the log of the root; the last step, which is not evaluated, removes most of it
@@ -42,9 +42,8 @@ class Limit(NamedTuple):
 
 class Climb(NamedTuple):
     trial: Any
-    position: Any
-    latent: Any
-    """Both at the last finite point."""
+    point: Point
+    """The last that was finite."""
     inside: Any
     """The furthest position seen that is inside the interval."""
     direction: Any
@@ -58,7 +57,9 @@ class Climb(NamedTuple):
 
 
 def log_information(hessian: jax.Array, is_bounded: np.ndarray) -> jax.Array:
-    return jnp.log(jnp.diag(jnp.linalg.cholesky(hessian[np.ix_(~is_bounded, ~is_bounded)]))).sum()
+    if is_bounded.all():
+        return jnp.zeros(())
+    return -jnp.log(jnp.diagonal(inverse_root(hessian[np.ix_(~is_bounded, ~is_bounded)][..., None]))).sum()
 
 
 def wanted_root(hessian: jax.Array, is_bounded: np.ndarray, limit: Limit) -> jax.Array:
@@ -67,9 +68,21 @@ def wanted_root(hessian: jax.Array, is_bounded: np.ndarray, limit: Limit) -> jax
     return (CRITICAL_Z + jnp.sqrt(jnp.clip(CRITICAL_Z**2 - 4 * adjustment, 0, 9 * CRITICAL_Z**2))) / 2
 
 
-def begin(limit: Limit, latent: jax.Array) -> Climb:
+def begin(limit: Limit, best: Point) -> Climb:
     start, no, zero = limit.start, jnp.array(False), jnp.zeros(())
-    return Climb(start, start, latent, start, 0 * start, zero, zero + 1, no, jnp.array(0), no, no, limit.index < 0)
+    return Climb(
+        start,
+        best._replace(position=start),
+        start,
+        0 * start,
+        zero,
+        zero + 1,
+        no,
+        jnp.array(0),
+        no,
+        no,
+        limit.index < 0,
+    )
 
 
 def climb(state: Climb, point: Point, limit: Limit, quantity: Quantity, is_bounded: np.ndarray) -> Climb:
@@ -112,8 +125,7 @@ def climb(state: Climb, point: Point, limit: Limit, quantity: Quantity, is_bound
     iteration = state.iteration + 1
     moved = Climb(
         trial=here + step,
-        position=here,
-        latent=point.latent,
+        point=point,
         inside=inside,
         direction=direction,
         gap=gap,
@@ -124,7 +136,7 @@ def climb(state: Climb, point: Point, limit: Limit, quantity: Quantity, is_bound
         is_found=is_found,
         is_done=is_found,
     )
-    backed = state._replace(trial=(here + 2 * state.position) / 3, iteration=iteration)
+    backed = state._replace(trial=(here + 2 * state.point.position) / 3, iteration=iteration)
     is_far_out = (point.value - limit.least_value > _TOO_FAR * wanted) & (state.iteration > 0)
     is_sound = jnp.isfinite(point.value) & ~is_far_out & (is_found | jnp.isfinite(step).all())
     state = jax.tree.map(lambda one, other: jnp.where(is_sound, one, other), moved, backed)
@@ -140,9 +152,8 @@ def _profile_path(
     normal, gradient = scale * slope / length, scale * point.gradient
     across = jnp.eye(len(scale)) - jnp.outer(normal, normal)
     hessian = (point.hessian - gradient @ normal / length * bend) * scale * scale[:, None]
-    eigenvalues, vectors = eigen(across @ hessian @ across + jnp.outer(normal, normal))
-    eigenvalues = jnp.abs(eigenvalues) + LEAST_EIGENVALUE + _DAMPING * (is_bounded * scale**2) @ vectors**2
-    inverse = across @ (vectors / eigenvalues) @ vectors.T @ across
+    _, axes = principal_axes(across @ hessian @ across + jnp.outer(normal, normal), _DAMPING * is_bounded * scale**2)
+    inverse = across @ axes @ axes.T @ across
     direction = scale * (normal - inverse @ hessian @ normal)
     return direction, -scale * (inverse @ gradient), direction @ point.hessian @ direction
 
@@ -155,7 +166,11 @@ def at_bound(value: jax.Array) -> jax.Array:
 def reached(state: Climb, quantity: Quantity, limit: Limit) -> jax.Array:
     """The quantity at the limit. Where the likelihood never falls enough, that is its bound or infinity."""
     leap = _FAR * state.direction / jnp.max(jnp.abs(state.direction) / limit.reach)
-    last = jnp.where(jnp.isfinite(state.trial).all(), state.trial, state.position)
-    inside, found, far, further = jax.vmap(quantity)(jnp.stack([state.inside, last, last + leap, last + 2 * leap]))
+    last = jnp.where(jnp.isfinite(state.trial).all(), state.trial, state.point.position)
+    positions = jnp.stack([limit.start, state.inside, last, last + leap, last + 2 * leap])
+    first, inside, found, far, further = jax.vmap(quantity)(positions)
     bound = jnp.where(further - far < 1e-6 * (1 + jnp.abs(found)), at_bound(further), jnp.inf)
-    return jnp.where(state.is_found, jnp.fmax(inside, jnp.where(state.is_flat, bound, found)), jnp.nan)
+    end = jnp.where(state.is_flat, bound, found)
+    # An end short of a point that was seen to be inside belongs to another ridge.
+    has_strayed = inside - end > _CLOSE * (inside - first) + 1e-9
+    return jnp.where(state.is_found & ~has_strayed, jnp.fmax(inside, end), jnp.nan)

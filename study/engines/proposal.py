@@ -38,7 +38,14 @@ def _t2_density_at(level: Any) -> Any:
 
 def unshaped(modes: np.ndarray, axes: np.ndarray) -> Proposal:
     """Laplace approximations along a leading axis, whose cells have no masses yet."""
-    return Proposal(modes, axes, np.full((*modes.shape, _CELLS), np.nan))
+    return Proposal(modes, _upright_root(axes @ axes.swapaxes(1, 2)), np.full((*modes.shape, _CELLS), np.nan))
+
+
+def _upright_root(covariance: np.ndarray) -> np.ndarray:
+    """The square root whose columns lie nearest to the coordinate axes, along which a posterior's skew lies."""
+    scale = np.sqrt(np.diagonal(covariance, axis1=-2, axis2=-1))[..., None]
+    eigenvalues, vectors = np.linalg.eigh(covariance / scale / scale.mT)
+    return scale * (vectors * np.sqrt(np.maximum(eigenvalues[..., None, :], 1e-12))) @ vectors.mT
 
 
 def slices(proposal: Proposal) -> jax.Array:
@@ -67,9 +74,7 @@ def refit(proposal: Proposal, positions: np.ndarray, weights: np.ndarray) -> Pro
     centre = weights @ positions
     deviations = positions - centre
     covariance = trust * (deviations.T * weights) @ deviations + (1 - trust) * proposal.axes @ proposal.axes.T
-    scale = np.sqrt(np.diag(covariance))
-    eigenvalues, vectors = np.linalg.eigh(covariance / scale / scale[:, None])
-    axes = scale[:, None] * (vectors * np.sqrt(np.maximum(eigenvalues, 1e-12))) @ vectors.T
+    axes = _upright_root(covariance)
     cells = stdtrit(2, _BORDERS).searchsorted(np.linalg.solve(axes, deviations.T))
     masses = np.array([np.bincount(cell, weights, _CELLS) for cell in cells])
     share = trust * (1 - _DEFENSIVE_SHARE)

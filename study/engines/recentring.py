@@ -5,6 +5,7 @@ coordinate, as if the data were one normal observation of it. That is the non-ce
 and the centred one where it is large. The change of variables is exact, so a poor guide costs only speed.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -13,28 +14,28 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 
+from .base import Target
+from .density import Density
+from .lanes import shapes_of
+from .splitmix import fast_key
+from .staged import Staged
 from .survey import Survey, location_and_scale
 from .terms import unwrapped
 from .tracing import Message, at_step, step_of
-from .unconstrained import Unconstrained
+from .unconstrained import Case, Unconstrained, joined, total
 
-_RECORD = " recentred "
-_MOST_UNSHRINKING = 3.0
+_RECORD, _STEP = " recentred ", "step"
+_MOST_TO_WRITE_OUT = 4
+_CLEARLY_LESS = 3.0
+_NUDGE = 1e-3  # in prior SDs
 
 
 class Guide(NamedTuple):
-    """The stand-in observation of each coordinate, and its precision; NaN to leave the coordinate as it is."""
+    """The stand-in observation of each coordinate; NaN to leave the coordinate as it is."""
 
-    observation: Any
+    pull: Any
+    """The observation times its precision."""
     precision: Any
-
-    @classmethod
-    def of(cls, positions: np.ndarray, prior_means: np.ndarray, prior_variances: np.ndarray) -> "Guide":
-        """From rough draws (data set, draw, coordinate), and each coordinate's average prior over them."""
-        with np.errstate(all="ignore"):
-            precision = np.nan_to_num(np.maximum(1 / positions.var(1) - 1 / prior_variances, 0), posinf=0)
-            unshrinking = np.fmin(1 + 1 / (precision * prior_variances), _MOST_UNSHRINKING)
-        return cls(prior_means + (positions.mean(1) - prior_means) * unshrinking, precision)
 
 
 class Written(NamedTuple):
@@ -42,7 +43,6 @@ class Written(NamedTuple):
 
     position: jax.Array
     log_volume: jax.Array
-    prior_mean: jax.Array
     prior_variance: jax.Array
     """Of each coordinate given those before it; 0 unless it is recentred."""
 
@@ -51,53 +51,112 @@ def hierarchical_sites(survey: Survey) -> tuple[str, ...]:
     return tuple(name for name in survey.continuous if survey.scale_parents[name])
 
 
-def as_written(model: Unconstrained, raw: jax.Array, guide: Guide) -> Written:
+def recentred_potential(model: Density, guide: Guide) -> Callable[[jax.Array], jax.Array]:
+    """Build it outside any loop."""
+
+    def change(raw: jax.Array, fixed: tuple[Any, Guide]) -> tuple[jax.Array, jax.Array]:
+        return _as_written(Unconstrained(model.target, Case(fixed[0])), raw, fixed[1])[:2]
+
+    structure, shapes = shapes_of((jnp.zeros(model.size), (model.case.data, guide)))
+    changed = Staged(change, *structure.unflatten(shapes), known={}).given((model.case.data, guide))
+
+    @jax.jit
+    def potential(raw: jax.Array) -> jax.Array:
+        position, log_volume = changed(raw)
+        return model.potential(position) - log_volume
+
+    return potential
+
+
+def written_positions(target: Target, case: Case, raw: jax.Array, guide: Guide) -> jax.Array:
+    """(draw, coordinate)"""
+    model = Unconstrained(target, case)
+    return model.at_each(lambda raw: _as_written(model, raw, guide).position, raw)
+
+
+def guide_from(target: Target, case: Case, raw: jax.Array, guide: Guide) -> Guide:
+    """A better one, from rough draws: the average slope and curvature of all but the recentred sites' own densities.
+
+    One nudge with random signs gives the Hessian's whole diagonal, but for noise that averages out. A value that the
+    data reach only through others, as a school's through its classes, shows its precision by varying little.
+    """
+    model = Density(target, case)
+
+    def of_data(position: jax.Array) -> jax.Array:
+        terms = model.site_terms(position)
+        return model.potential(position) + total(terms[name] for name in hierarchical_sites(model.survey))
+
+    def at_draw(raw: jax.Array, signs: jax.Array) -> tuple[jax.Array, ...]:
+        position, _, prior_variance = _as_written(model, raw, guide)
+        nudge = _NUDGE * signs * jnp.sqrt(prior_variance)
+        here, there = jax.vmap(jax.grad(of_data))(position + np.arange(2)[:, None] * nudge)
+        return position, prior_variance, here, (there - here) / nudge
+
+    signs = jax.random.rademacher(fast_key(jnp.zeros(2, jnp.uint32)), raw.shape, float)
+    positions, *others = jax.lax.map(lambda both: at_draw(*both), (raw, signs))
+    variance, (prior_variance, slope, curvature) = positions.var(0), (each.mean(0) for each in others)
+    by_spread = jnp.where(_CLEARLY_LESS * variance < prior_variance, 1 / variance - 1 / prior_variance, 0)
+    precision = jnp.maximum(curvature, by_spread)
+    return Guide(
+        *(jnp.where(jnp.isfinite(each), each, 0) for each in (precision * positions.mean(0) - slope, precision))
+    )
+
+
+def _as_written(model: Unconstrained, raw: jax.Array, guide: Guide) -> Written:
     names, guides = hierarchical_sites(model.survey), Guide(*map(model.by_site, guide))
 
     def adjust(site: Message, piece: jax.Array) -> jax.Array:
         if (name := site["name"]) not in names:
             return piece
-        own = at_step(site, Guide(guides.observation[name], guides.precision[name]))
+        own = at_step(site, Guide(guides.pull[name], guides.precision[name]))
         location, scale = location_and_scale(site["fn"])
         if type(unwrapped(site["fn"])) is dist.MultivariateNormal:
             written = _in_sequence(piece, location, scale, own)
         else:
             written = _shifted(piece, location, scale, own)[0]
-        step = 0 if step_of(site) is None else step_of(site)
-        # A site is the only way out of a scan.
-        numpyro.deterministic(_RECORD + name, jnp.stack(jnp.broadcast_arrays(*written, step), axis=-1))
+        for field, value in (*written._asdict().items(), (_STEP, step_of(site))):
+            if value is not None:  # a site is the only way out of a scan
+                numpyro.deterministic(f"{_RECORD}{name} {field}", jnp.broadcast_to(value, piece.shape))
         return written.position
 
     trace = model.trace(raw, adjust=adjust)
     records = {name.rpartition(_RECORD)[2]: site["value"] for name, site in trace.items() if _RECORD in name}
-    parts = []
-    for name, piece in model.by_site(raw).items():
-        record = records.get(name, jnp.stack([piece, *[jnp.zeros_like(piece)] * len(Written._fields)], axis=-1))
-        is_reversed = record.ravel()[-1] < record.ravel()[len(Written._fields)]
-        parts.append(jnp.where(is_reversed, record[::-1], record).reshape(piece.size, -1)[:, :-1])
-    written = Written(*jnp.concatenate(parts).T)
+
+    def recorded(name: str, field: str, piece: jax.Array) -> jax.Array:
+        values = records.get(f"{name} {field}", piece if field == "position" else jnp.zeros_like(piece))
+        steps = records.get(f"{name} {_STEP}")
+        return values if steps is None else jnp.where(steps.ravel()[-1] < steps.ravel()[0], values[::-1], values)
+
+    pieces = model.by_site(raw).items()
+    written = Written(*(joined(recorded(name, field, piece) for name, piece in pieces) for field in Written._fields))
     return written._replace(log_volume=written.log_volume.sum())
 
 
 def _shifted(raw: jax.Array, location: Any, scale: Any, guide: Guide) -> tuple[Written, jax.Array]:
     """Elementwise. Also gives the distance from the location in units of the scale."""
     is_kept = jnp.isnan(guide.precision)
-    observation, precision = (jnp.where(is_kept, 0, each) for each in guide)
+    pull, precision = (jnp.where(is_kept, 0, each) for each in guide)
     narrowing = jax.lax.rsqrt(1 + precision * scale**2)
-    standard = narrowing * (narrowing * scale * precision * (observation - location) + raw)
+    standard = narrowing * (narrowing * scale * (pull - precision * location) + raw)
     value = jnp.where(is_kept, raw, location + scale * standard)
-    written = Written(value, jnp.where(is_kept, 0, jnp.log(scale * narrowing)), location + 0 * raw, scale**2 + 0 * raw)
+    written = Written(value, jnp.where(is_kept, 0, jnp.log(scale * narrowing)), jnp.broadcast_to(scale**2, raw.shape))
     return written, jnp.where(is_kept, (raw - location) / scale, standard)
 
 
 def _in_sequence(raw: jax.Array, location: jax.Array, root: jax.Array, guide: Guide) -> Written:
     """A multivariate normal, each component given those before it."""
 
-    def component(location: jax.Array, index: jax.Array) -> tuple[jax.Array, Written]:
+    def component(location: jax.Array, index: Any) -> tuple[jax.Array, Written]:
         own = Guide(*(each[..., index] for each in guide))
         written, standard = _shifted(raw[..., index], location[..., index], root[..., index, index], own)
         return location + root[..., index] * standard[..., None], written
 
-    size = raw.shape[-1]
-    _, written = jax.lax.scan(component, location + jnp.zeros_like(raw), jnp.arange(size), unroll=size <= 4)
-    return Written(*(jnp.moveaxis(each, 0, -1) for each in written))
+    size, location = raw.shape[-1], jnp.broadcast_to(location, raw.shape)
+    if size > _MOST_TO_WRITE_OUT:
+        _, written = jax.lax.scan(component, location, jnp.arange(size))
+        return Written(*(jnp.moveaxis(each, 0, -1) for each in written))
+    components = []
+    for index in range(size):
+        location, written = component(location, index)
+        components.append(written)
+    return jax.tree.map(lambda *parts: jnp.stack(jnp.broadcast_arrays(*parts), axis=-1), *components)

@@ -13,12 +13,13 @@ import numpyro.distributions as dist
 from ..definition import Data
 from ..errors import InputError, require_known
 from .base import Target
+from .density import Density
 from .lanes import over_lanes, rows_in, take
 from .ml import MaximumLikelihood
 from .structure import Integration
 from .survey import Survey, location_and_scale
 from .terms import unwrapped
-from .unconstrained import Case, Unconstrained, irregular
+from .unconstrained import Case, irregular
 
 _ROUNDING = 1e-10  # in a mean such as shape / (shape / mean)
 
@@ -73,7 +74,7 @@ def _found(whole: Integration, survey: Survey, cases: Case) -> np.ndarray:
 
 def _roles(target: Target, latent: tuple[str, ...], case: Case) -> tuple[jax.Array, ...]:
     """Which coordinates act while the latent values are 0, which move a mean, and which act where none shows."""
-    model = Unconstrained(target, case)
+    model = Density(target, case)
     position = model.typical()
     hidden: set[str] = set()
 

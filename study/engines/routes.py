@@ -26,11 +26,13 @@ def routes(target: Target, data: Data) -> Iterator[tuple[np.ndarray, tuple[Integ
         if latent is None:
             yield rows, (None, cases)
             continue
-        for alike, integration in patterns_of(Integration.of(target, survey, latent), cases):
+        for alike, integration, placed in patterns_of(Integration.of(target, survey, latent), cases):
             if integration.pattern and integration.pattern.cost > MOST_LINKED:
                 yield rows[alike], (None, take(cases, alike))
+            elif integration.is_gaussian:
+                yield rows[alike], (integration, placed)
             else:
-                yield rows[alike], (integration, with_blocks(integration, take(cases, alike)))
+                yield from ((rows[alike[some]], (integration, each)) for some, each in with_blocks(integration, placed))
 
 
 def _worth_integrating(target: Target, survey: Survey, data: Data) -> tuple[str, ...] | None:

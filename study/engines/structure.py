@@ -1,22 +1,27 @@
 """Which sites are latent, and which data sets share a structure and so their compiled code."""
 
-from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-import jax
 import numpy as np
 
 from ..definition import Data
 from ..errors import InputError, require_known
-from .banded import Pattern
+from .banded import Colouring, Pattern
 from .base import Target
-from .find_forest import find_forest
-from .find_pattern import blocks_of_terms, cheapest_pattern, is_banded
+from .density import is_gaussian
+from .find_forest import find_forests
+from .find_pattern import Layout, cheapest_layout, is_banded, labels_of_terms, nested_layout
 from .lanes import over_lanes, put, rows_in, take
-from .survey import Survey, survey_of
+from .survey import Survey, Unknown, coordinates_of, survey_of
 from .unconstrained import Case
+from .views import View, with_views
+
+_LEAST_ROWS_IN_A_VIEW = 12  # fewer could be regular by chance, and each view is compiled anew
+_LEAST_BORDER_TO_NEST = 16
+_MOST_COLOURS = 8
+_ROWS_IN_A_CALL = 64
 
 
 @dataclass(frozen=True)
@@ -29,6 +34,8 @@ class Integration:
     """Those of the latent sites that are parameters, as in REML."""
     points: int = 1
     pattern: Pattern | None = None
+    is_gaussian: bool = False
+    """Whether the latent values are sure to be normal given the parameters."""
 
     @classmethod
     def of(cls, target: Target, survey: Survey, latent: tuple[str, ...], points: int = 1) -> "Integration":
@@ -74,29 +81,43 @@ def require_clear_roles(target: Target, survey: Survey, truths: Collection[str])
 
 
 def cases_of(target: Target, data: Data) -> Iterator[tuple[np.ndarray, Case]]:
-    """Rows of a group of data sets whose discrete values stand in forests of one shape, and those cases."""
+    """Rows of the data sets whose indices are regular alike and whose forests have one shape, and those cases."""
     data = take(dict(data), slice(None))
-    rows = np.arange(rows_in(data))
-    if not survey_of(target, take(data, 0)).discrete:
-        yield rows, Case(data)
-        return
-    forests = [find_forest(target, take(data, row)) for row in rows]
-    by_shape = defaultdict(list)
-    for row, forest in enumerate(forests):
-        by_shape[forest.parent.shape].append(row)
-    for alike in by_shape.values():
-        stacked = jax.tree.map(lambda *parts: np.stack(parts), *(forests[row] for row in alike))
-        yield rows[alike], Case(take(data, alike), stacked)
+    indices = {
+        name: values
+        for name, values in data.items()
+        if isinstance(values, np.ndarray) and values.dtype.kind in "iu" and values[0].size >= _LEAST_ROWS_IN_A_VIEW
+    }
+    for rows, found in with_views(indices) if indices else [(np.arange(rows_in(data)), {})]:
+        views = {name: view for name, view in found.items() if isinstance(view, View) and any(view.strides)}
+        cases = Case(data if len(rows) == rows_in(data) else take(data, rows), views)
+        if not survey_of(target, take(data, 0)).discrete:
+            yield rows, cases
+            continue
+        for alike, forests in find_forests(target, cases.data):
+            yield rows[alike], take(cases, alike)._replace(forest=forests)
 
 
-def patterns_of(integration: Integration, cases: Case) -> Iterator[tuple[np.ndarray, Integration]]:
-    """Rows of the cases whose latent values have one pattern. A case's pattern never depends on its neighbours."""
-    left = np.arange(rows_in(cases))
+def patterns_of(integration: Integration, cases: Case) -> Iterator[tuple[np.ndarray, Integration, Case]]:
+    """Rows of the cases whose latent values have one pattern, and those cases. None depends on its neighbours."""
     if not integration.latent:
-        yield left, integration
+        yield np.arange(rows_in(cases)), integration, cases
         return
-    unknowns = survey_of(integration.target, take(cases.data, 0)).unknowns
-    shapes = {name: site.shape for name, site in unknowns.items() if name in integration.latent}
+    one = take(cases, 0)
+    integration = replace(integration, is_gaussian=is_gaussian(integration.target, one, integration.latent))
+    sites = {name: survey_of(integration.target, one.data).unknowns[name] for name in integration.latent}
+    for alike, layout in _layouts(integration, sites, cases):
+        for rows, pattern, places, colouring in _refined(integration, sites, take(cases, alike), layout):
+            ends = np.cumsum([site.size for site in sites.values()])[:-1]
+            for some, views in with_views(dict(zip(sites, np.split(places, ends, axis=1), strict=True))):
+                placed = take(cases, alike[rows[some]])._replace(places=views, colouring=take(colouring, some))
+                yield alike[rows[some]], replace(integration, pattern=pattern), placed
+
+
+def _layouts(
+    integration: Integration, sites: Mapping[str, Unknown], cases: Case
+) -> Iterator[tuple[np.ndarray, Layout]]:
+    left = np.arange(rows_in(cases))
     while left.size:
         alike = left
 
@@ -105,22 +126,76 @@ def patterns_of(integration: Integration, cases: Case) -> Iterator[tuple[np.ndar
             nonlocal alike
             places = (np.broadcast_to(each, (len(alike), len(each))) for each in (lane, step))
             static = integration.target, integration.latent
-            answers = over_lanes(is_banded, static, take(cases, alike), *places, most_in_call=16)
+            answers = over_lanes(is_banded, static, take(cases, alike), *places, most_in_call=_ROWS_IN_A_CALL)
             alike = alike[answers == answers[0]]
             return bool(answers[0])
 
-        pattern = cheapest_pattern(shapes, integration.fixed_effects, holds)
-        yield alike, replace(integration, pattern=pattern)
+        layout = cheapest_layout({name: site.shape for name, site in sites.items()}, integration.fixed_effects, holds)
+        yield alike, layout
         left = np.setdiff1d(left, alike)
 
 
-def with_blocks(integration: Integration, cases: Case) -> Case:
-    """The cases with the block of each term, if the latent values may fall into independent blocks."""
-    pattern = integration.pattern
-    if pattern is None or len(pattern.border):
-        return cases
-    static = integration.target, integration.latent, pattern
-    return cases._replace(blocks=over_lanes(blocks_of_terms, static, cases, most_in_call=16))
+def _refined(
+    integration: Integration, sites: Mapping[str, Unknown], cases: Case, layout: Layout
+) -> Iterator[tuple[np.ndarray, Pattern, np.ndarray, Colouring | None]]:
+    """Rows, with their pattern, places and colouring. The last takes a border's place in the cost, where there is one.
+
+    A long border may also turn out to be nested in the lanes' blocks.
+    """
+    count, pattern = rows_in(cases), layout.pattern
+    colours = layout.colours({name: site.shape for name, site in sites.items()}, integration.fixed_effects)
+    number, is_coloured = colours.max() + 1, np.zeros(count, bool)
+    if pattern.lanes and pattern.steps == 1 and number <= _MOST_COLOURS and number * (number + 1) / 2 < pattern.cost:
+        labels = (np.where(colours == colour, np.arange(len(colours)), -1) for colour in range(number))
+        found, is_mixed = zip(
+            *(_labels_of_terms(integration, cases, len(colours), each) for each in labels), strict=True
+        )
+        members, is_coloured = np.stack([np.hstack(each) for each in found], axis=1), ~np.any(is_mixed, axis=0)
+    layouts, is_nested = [layout] * count, ~coordinates_of(integration.fixed_effects, sites)
+    for row in np.flatnonzero(is_coloured & (pattern.border >= _LEAST_BORDER_TO_NEST)):
+        if 2 * (nested := nested_layout(is_nested, members[row])).pattern.cost <= pattern.cost:
+            layouts[row] = nested
+    kinds = [(each.pattern, has_colours) for each, has_colours in zip(layouts, is_coloured, strict=True)]
+    for kind in dict.fromkeys(kinds):
+        rows = np.flatnonzero([each == kind for each in kinds])
+        places, colouring = np.stack([layouts[row].places for row in rows]), None
+        if kind[1]:
+            in_place = np.full((len(rows), kind[0].size), -1)
+            np.put_along_axis(in_place, places, colours[None], axis=1)
+            placed = np.take_along_axis(places[:, None], members[rows], axis=2)
+            colouring = Colouring(in_place, np.where(members[rows] < 0, -1, placed))
+        yield rows, kind[0], places, colouring
+
+
+def _labels_of_terms(integration: Integration, cases: Case, count: int, labels: np.ndarray) -> Any:
+    static, labels = (
+        (integration.target, integration.latent, int(count)),
+        np.broadcast_to(labels, (rows_in(cases), labels.shape[-1])),
+    )
+    return over_lanes(
+        labels_of_terms, static, cases._replace(places=None, colouring=None), labels, most_in_call=_ROWS_IN_A_CALL
+    )
+
+
+def with_blocks(integration: Integration, cases: Case) -> Iterator[tuple[np.ndarray, Case]]:
+    """Rows of the cases, and those with the block of each term where the latent values fall into independent blocks."""
+    pattern, rows = integration.pattern, np.arange(rows_in(cases))
+    if pattern is None or pattern.border or pattern.lanes == 1:
+        yield rows, cases
+        return
+    found, is_mixed = _labels_of_terms(integration, cases, pattern.lanes, places_in(integration, cases) % pattern.lanes)
+    if is_mixed.any():
+        yield rows[is_mixed], take(cases, is_mixed)
+    if (rows := rows[~is_mixed]).size:
+        for some, blocks in with_views([np.maximum(each[rows], 0) for each in found]):
+            yield rows[some], take(cases, rows[some])._replace(blocks=blocks)
+
+
+def places_in(integration: Integration, cases: Case) -> np.ndarray:
+    """(data set, latent value) where each stands in the pattern."""
+    places = ((cases.places or {})[name] for name in integration.latent)
+    each = [np.tile(own.indices(), (rows_in(cases), 1)) if isinstance(own, View) else own for own in places]
+    return np.hstack([np.zeros((rows_in(cases), 0), int), *each])
 
 
 def by_rows(groups: Iterator[tuple[np.ndarray, Any]], count: int, fit: Callable[[np.ndarray, Any], Any]) -> Any:
@@ -128,7 +203,7 @@ def by_rows(groups: Iterator[tuple[np.ndarray, Any]], count: int, fit: Callable[
     whole = None
     for rows, group in groups:
         part = fit(rows, group)
-        if len(rows) == count:
+        if len(rows) == count and (np.diff(rows) > 0).all():
             return part
         if whole is None:
             whole = take(part, np.zeros(count, int))

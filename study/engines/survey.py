@@ -15,6 +15,7 @@ from numpyro.distributions import biject_to, constraints
 from ..definition import Data
 from ..errors import InputError, require_known
 from .base import Target
+from .lanes import shapes_of
 from .terms import unwrapped
 from .tracing import Message, at_step, dependencies, is_unobserved, trace_with
 
@@ -80,9 +81,7 @@ class Survey:
 
 def survey_of(target: Target, data: Data) -> Survey:
     """Refuses, by the site's name, what no engine can fit. It traces the model once for each shape of data."""
-    arrays, structure = jax.tree.flatten(data)
-    shapes = tuple(jax.ShapeDtypeStruct(np.shape(array), jnp.result_type(array)) for array in arrays)
-    return _survey(Target(target.model, target.priors, target.quantities), structure, shapes)
+    return _survey(Target(target.model, target.priors, target.quantities), *shapes_of(data))
 
 
 def coordinates_of(names: Collection[str], sites: Mapping[str, Unknown]) -> np.ndarray:

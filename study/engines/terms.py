@@ -11,8 +11,13 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import numpyro.distributions as dist
 from jax.scipy.special import gammaln
+
+from .smooth import finite, log, softplus
+
+_STIRLING_FROM = 1e6
 
 
 def log_terms(site: Mapping[str, Any]) -> jax.Array:
@@ -47,35 +52,39 @@ def _terms(distribution: Any, value: Any) -> tuple[jax.Array, int]:
             value = jnp.where(_trailed(distribution._mask, distribution.event_dim), value, feasible)
         terms, event_axes = _terms(distribution.base_dist, value)
         return jnp.where(_trailed(distribution._mask, event_axes), terms, 0.0), event_axes
+    if kind is dist.Normal:  # with no test of its support, which would hide that it is quadratic
+        scale = jnp.asarray(distribution.scale, float)
+        return -jnp.square((value - distribution.loc) / scale) * 0.5 - (log(scale) + np.log(2 * np.pi) / 2), 0
     if kind not in _SMOOTH:
         return jnp.asarray(distribution.log_prob(value)), 0
     terms = _SMOOTH[kind](distribution, jnp.asarray(value, float))
     return jnp.where(distribution.support(value), terms, -jnp.inf) if distribution._validate_args else terms, 0
 
 
-@jax.custom_jvp
-def _softplus(logit: jax.Array) -> jax.Array:
-    return jnp.maximum(logit, 0) + jnp.log1p(jnp.exp(-jnp.abs(logit)))
+def _times_log(count: jax.Array, amount: jax.Array) -> jax.Array:
+    """count × log(amount), which is 0 for a count of 0."""
+    return count * jnp.where(count == 0, finite(log(amount)), log(amount))
 
 
-_softplus.defjvps(lambda tangent, _, logit: tangent * jax.nn.sigmoid(logit))
-
-
-def _times_log(count: jax.Array, amount: jax.Array, floor: Any = 0.0) -> jax.Array:
-    """count × log(max(amount, floor)), which is 0 for a count of 0."""
-    is_low = amount <= floor
-    log = jnp.where(is_low, jnp.log(floor), jnp.log(jnp.where(is_low, 1.0, amount)))
-    return count * jnp.where(count == 0, 0.0, log)
+def _floored_log(amount: jax.Array, floor: Any) -> jax.Array:
+    return jnp.where(amount <= floor, jnp.log(floor), log(amount))
 
 
 def _of_logits(logits: Any, successes: jax.Array, trials: Any) -> jax.Array:
-    logits = jnp.clip(jnp.asarray(logits, float), -1e300, 1e300)
-    return successes * logits - trials * _softplus(logits)
+    logits = finite(jnp.asarray(logits, float))
+    return successes * logits - jnp.abs(jnp.asarray(trials, float)) * softplus(logits)  # abs shows it to be concave
 
 
 def _of_probabilities(chance: Any, successes: jax.Array, trials: Any) -> jax.Array:
     chance, limits = jnp.asarray(chance, float), jnp.finfo(float)
-    return _times_log(successes, chance, limits.tiny) + _times_log(trials - successes, 1 - chance, limits.eps)
+    return successes * _floored_log(chance, limits.tiny) + (trials - successes) * _floored_log(1 - chance, limits.eps)
+
+
+def _bernoulli(distribution: Any, value: jax.Array) -> jax.Array:
+    if not distribution._validate_args:  # the value may then be a share
+        return _of_probabilities(distribution.probs, value, 1)
+    floor = jnp.where(value == 1, jnp.finfo(float).tiny, jnp.finfo(float).eps)
+    return _floored_log((1 - value) + (2 * value - 1) * distribution.probs, floor)
 
 
 def _ways(trials: Any, successes: jax.Array) -> jax.Array:
@@ -84,23 +93,37 @@ def _ways(trials: Any, successes: jax.Array) -> jax.Array:
 
 def _poisson(distribution: Any, count: jax.Array) -> jax.Array:
     rate = jnp.asarray(distribution.rate, float)
-    return jnp.where(rate < 0, jnp.nan, _times_log(count, rate) - gammaln(count + 1) - rate)
+    return _times_log(count, rate) - gammaln(count + 1) - rate
 
 
-def _log_beta(one: jax.Array, other: jax.Array) -> jax.Array:
-    return gammaln(one) + gammaln(other) - gammaln(one + other)
+def _log_rising(start: Any, count: jax.Array) -> jax.Array:
+    """log Γ(start + count) - log Γ(start), which would be lost to rounding for a large start."""
+    start, count = jnp.asarray(start, float), jnp.maximum(count, 0)
+    by_stirling = (start + count - 0.5) * jnp.log1p(count / start) + count * (log(start) - 1)
+    return jnp.where(start < _STIRLING_FROM, gammaln(start + count) - gammaln(start), by_stirling)
 
 
 def _beta_binomial(distribution: Any, successes: jax.Array) -> jax.Array:
-    a, b, trials = distribution.concentration1, distribution.concentration0, distribution.total_count
-    return _ways(trials, successes) + _log_beta(a + successes, b + trials - successes) - _log_beta(a * 1.0, b * 1.0)
+    a, b, trials = distribution.concentration1, distribution.concentration0, distribution.total_count * 1.0
+    return (
+        _ways(trials, successes)
+        + _log_rising(a, successes)
+        + _log_rising(b, trials - successes)
+        - _log_rising(a + b, trials)
+    )
+
+
+def _negative_binomial(distribution: Any, count: jax.Array) -> jax.Array:
+    shape, rate = distribution.concentration, jnp.asarray(distribution.rate, float)
+    return _log_rising(shape, count) - gammaln(count + 1) - shape * jnp.log1p(1 / rate) - _times_log(count, 1 + rate)
 
 
 _SMOOTH: dict[type, Callable[[Any, jax.Array], jax.Array]] = {
     dist.BernoulliLogits: lambda d, y: _of_logits(d.logits, y, 1),
-    dist.BernoulliProbs: lambda d, y: _of_probabilities(d.probs, y, 1),
+    dist.BernoulliProbs: _bernoulli,
     dist.BinomialLogits: lambda d, y: _ways(d.total_count, y) + _of_logits(d.logits, y, d.total_count),
     dist.BinomialProbs: lambda d, y: _ways(d.total_count, y) + _of_probabilities(d.probs, y, d.total_count),
     dist.Poisson: _poisson,
     dist.BetaBinomial: _beta_binomial,
+    **dict.fromkeys((dist.GammaPoisson, dist.NegativeBinomial2, dist.NegativeBinomialProbs), _negative_binomial),
 }

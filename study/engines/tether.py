@@ -11,7 +11,6 @@ import jax.numpy as jnp
 
 from . import newton
 from .marginal import Marginal
-from .modes import evaluate
 from .newton import Descent, Errand, Point
 from .profile import Limit, at_bound, wanted_root
 from .structure import Integration
@@ -33,15 +32,13 @@ class _Bracket(NamedTuple):
     count: Any
 
 
-def tethered_limit(
-    integration: Integration, case: Case, latent: jax.Array, limit: Limit, estimate: Any, sd: Any
-) -> Any:
+def tethered_limit(integration: Integration, case: Case, best: Point, limit: Limit, estimate: Any, sd: Any) -> Any:
     """NaN if it is not found."""
     marginal = Marginal(integration, case)
 
     @jax.jit
     def quantity(parameters: jax.Array) -> jax.Array:
-        return marginal.quantities(marginal.position(parameters, latent))[limit.index]
+        return marginal.quantities(marginal.position(parameters, best.latent))[limit.index]
 
     scale = limit.sign * (jnp.nan_to_num(sd) + 3 * jnp.abs(quantity(limit.start) - estimate))
 
@@ -51,18 +48,22 @@ def tethered_limit(
     def move_anchor(bracket: _Bracket) -> _Bracket:
         anchor = jnp.where(jnp.isinf(bracket.outer), 1.5 * bracket.inner + 0.7, (bracket.inner + bracket.outer) / 2)
         start = bracket.inside
-        errand = Errand(start.position, start.latent, _MOST_ITERATIONS, start.position, jnp.inf, unknown)
+        errand = Errand(start.position, _MOST_ITERATIONS, start.position, jnp.inf, unknown)
 
         def spring(parameters: jax.Array) -> jax.Array:
             return _STIFFNESS * (distance(parameters) - anchor) ** 2 / 2
 
         def advance(descent: Descent) -> Descent:
-            free = evaluate(marginal, descent.trial, descent.point.latent)
-            pull = newton.derivatives(spring, descent.trial, jnp.zeros(0))
-            tied = Point(*free[:2], *(one + other for one, other in zip(free[2:], pull[2:], strict=True)))
+            free = marginal.point(descent.trial, descent.point)
+            pull = newton.derivatives(spring, descent.trial)
+            tied = free._replace(
+                value=free.value + pull.value,
+                gradient=free.gradient + pull.gradient,
+                hessian=free.hessian + pull.hessian,
+            )
             return newton.descend(descent, tied, errand, marginal.is_bounded, _TOLERANCE, polish=False)
 
-        descent = jax.lax.while_loop(lambda descent: ~descent.is_done, advance, newton.begin(errand))
+        descent = jax.lax.while_loop(lambda descent: ~descent.is_done, advance, newton.begin(errand, start.latent))
         point, here = descent.point, descent.point.position
         rise = jnp.maximum(point.value - spring(here) - limit.least_value, 0)
         gap = wanted_root(point.hessian, marginal.is_bounded, limit) - jnp.sqrt(2 * rise)
@@ -81,6 +82,6 @@ def tethered_limit(
             bracket.count + 1,
         )
 
-    unknown = Point(limit.start, latent, jnp.array(jnp.nan), 0 * limit.start, jnp.eye(limit.start.size))
+    unknown = best._replace(position=limit.start, value=jnp.array(jnp.nan))
     first = _Bracket(unknown, jnp.zeros(()), jnp.array(jnp.inf), jnp.array(jnp.nan), jnp.array(0))
     return jax.lax.while_loop(lambda at: jnp.isnan(at.reached) & (at.count < _MOST_ANCHORS), move_anchor, first).reached

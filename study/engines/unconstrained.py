@@ -11,6 +11,7 @@ from numpyro.distributions import biject_to
 from numpyro.distributions.util import sum_rightmost
 
 from ..definition import Data
+from .banded import Colouring
 from .base import Target
 from .forest import Forest, Tables
 from .lanes import in_turn, lanes_for, numbers_in
@@ -18,6 +19,7 @@ from .splitmix import fast_key
 from .survey import Unknown, constraint_of, coordinates_of, is_real, location_and_scale, survey_of
 from .terms import log_terms
 from .tracing import Message, at_step, is_unobserved, trace_with
+from .views import Index, View
 
 Sites = dict[str, jax.Array]
 
@@ -31,9 +33,14 @@ class Case(NamedTuple):
     """A data set, and what has been found of the model's structure in it."""
 
     data: Data
+    views: Mapping[str, View] | None = None
+    """Of the entries that are regular indices."""
     forest: Forest | None = None
-    blocks: Any = None
-    """(term,) the independent block of latent values that it involves; -1 for all, if the terms do not divide so"""
+    places: Mapping[str, Index] | None = None
+    """For each latent site, where its values stand in their pattern."""
+    colouring: Colouring | None = None
+    blocks: list[Index] | None = None
+    """For each term, the independent block of latent values that it involves, if the terms divide so."""
 
 
 def irregular(size: int, series: int = 0) -> np.ndarray:
@@ -50,10 +57,6 @@ class Unconstrained:
         self.survey = survey_of(target, case.data)
         self.free = self.survey.free(target)
         self.size = sum(site.size for site in self.free.values())
-        self.terms = jax.jit(self._summed_terms)
-        self.idle = self._idle_coordinates() if case.forest or not self.survey.discrete else None
-        # Under jit each is traced once, however often it is called or differentiated.
-        self.potential = jax.jit(self._potential)
 
     def coordinates(self, names: Collection[str]) -> np.ndarray:
         """A mask of these sites' coordinates."""
@@ -107,9 +110,8 @@ class Unconstrained:
         }
         return terms | {name: -(pieces[name].ravel() ** 2) / 2 for name in self.target.whitened}
 
-    def discrete_terms(self, position: jax.Array, states: jax.Array) -> jax.Array:
-        terms = self.site_terms(position, states)
-        return jnp.concatenate([each for name, each in terms.items() if self._involves_states(name)])
+    def discrete_terms(self, position: Any, states: jax.Array) -> list[jax.Array]:
+        return [each for name, each in self.site_terms(position, states).items() if self._involves_states(name)]
 
     def _involves_states(self, name: str) -> bool:
         name = name.rpartition(_JACOBIAN)[2]
@@ -120,24 +122,10 @@ class Unconstrained:
         most = max(len(site.states or ()) for site in self.survey.discrete.values())
         return Tables.of(lambda states: self.discrete_terms(position, states), self.case.forest, most)
 
-    def _summed_terms(self, position: jax.Array) -> list[jax.Array]:
+    def summed_terms(self, position: Any) -> list[jax.Array]:
+        """The terms of the log density of the position alone."""
         terms = [each for name, each in self.site_terms(position).items() if not self._involves_states(name)]
         return [*terms, self._tables(position).terms()] if self.survey.discrete else terms
-
-    def _potential(self, position: Any) -> jax.Array:
-        """Minus the log density, up to a constant."""
-        potential = -_total(self.terms(position))
-        if self.idle is None:
-            return potential
-        pieces, idle = self.by_site(position), self.by_site(self.idle)
-        return potential + _total(jnp.where(idle[name], pieces[name] ** 2 / 2, 0) for name in self.free)
-
-    def _idle_coordinates(self) -> jax.Array | None:
-        """The coordinates of padding, which are masked out and touch nothing. They get a normal density."""
-        masked = [name for name, site in self.free.items() if site.is_masked and name not in self.target.without_priors]
-        if not masked:
-            return None
-        return self.coordinates(masked) & (jax.grad(lambda at: _total(self.terms(at)))(self.typical()) == 0)
 
     def start(self, otherwise: jax.Array | None = None) -> jax.Array:
         """A position with each site at its own `infer={"start": value}`, and the rest at `otherwise` or zero."""
@@ -174,21 +162,21 @@ class Unconstrained:
         def shrink(state: tuple[Any, ...]) -> tuple[Any, ...]:
             reach, limit, _ = state
             terms = self.site_terms(start + reach * offset).values()
-            size = _total(jnp.where(jnp.isfinite(each), jnp.abs(each), 1e3) for each in terms)
+            size = total(jnp.where(jnp.isfinite(each), jnp.abs(each), 1e3) for each in terms)
             if_first = 0.3, 2 * size + self.size, False
             otherwise = jnp.where(size > limit, reach / 4, reach), limit, ~(size > limit) | (reach < 1e-9)
             return jax.tree.map(lambda one, other: jnp.where(reach == 0, one, other), if_first, otherwise)
 
         return start + offset * jax.lax.while_loop(lambda state: ~state[2], shrink, (0.0, 0.0, False))[0]
 
-    def sites(self, position: jax.Array, key: jax.Array | None = None) -> Sites:
+    def sites(self, position: Any, key: jax.Array | None = None) -> Sites:
         """Every unobserved and deterministic site. With a key, discrete ones are drawn given the position."""
         states = self._tables(position).draw(key) if self.survey.discrete and key is not None else None
         trace = self.trace(position, states).items()
         kept = {*self.survey.unknowns, *self.survey.reported}
         return {name: site["value"] for name, site in trace if name in kept or site["type"] == "deterministic"}
 
-    def quantities(self, position: jax.Array, key: jax.Array | None = None) -> Sites:
+    def quantities(self, position: Any, key: jax.Array | None = None) -> Sites:
         """The sites to report."""
         sites = self.sites(position, key)
         return {name: jnp.asarray(sites[name], float) for name in self.survey.reported}
@@ -214,7 +202,7 @@ def joined(pieces: Iterable[jax.Array]) -> jax.Array:
     return jnp.concatenate([jnp.zeros(0), *map(jnp.ravel, pieces)])
 
 
-def _total(terms: Iterable[jax.Array]) -> jax.Array:
+def total(terms: Iterable[jax.Array]) -> jax.Array:
     return sum((each.sum() for each in terms), jnp.zeros(()))
 
 

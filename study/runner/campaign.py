@@ -26,6 +26,7 @@ from .fitting import Fitter
 from .forecast import forecast
 from .goals import Goals
 from .joined import JoinedSite
+from .launching import preloading
 from .local import LocalSite
 from .preflight import Outline, outline_methods, uneven_entries
 from .progress import progress_display
@@ -61,6 +62,8 @@ class Campaign:
         """Do what is missing, round after round, on workers that start only if there is something to do."""
         design = self.design
         with ExitStack() as stack:
+            if isinstance(self.site, LocalSite):
+                stack.enter_context(preloading())
             writer = stack.enter_context(StoreWriter(design.out))
             mended = self._check_agreement(writer.attrs)
             stack.enter_context(computing())

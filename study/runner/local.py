@@ -1,6 +1,5 @@
 """Workers on this machine: one for each GPU, or one for each core."""
 
-import importlib.util
 import logging
 import os
 import shutil
@@ -22,8 +21,8 @@ from distributed.system import memory_limit
 from ..errors import InputError, StudyError
 from ..io.arguments import Range, checked
 from ..io.wording import plural
+from .launching import changes_since_preloading, may_have_gpu, restoring, worker_environment
 from .sites import LOOPBACK_PAGES, Site
-from .worker import worker_environment
 
 _BYTES_FOR_EACH_WORKER = 2 * 2**30
 _SECONDS_WITHOUT_WORKERS = 120
@@ -31,7 +30,7 @@ _SECONDS_WITHOUT_WORKERS = 120
 
 def visible_gpus() -> list[str]:
     """The GPUs that JAX can use, as CUDA_VISIBLE_DEVICES names them. Asked in a child, to keep the driver off them."""
-    if not importlib.util.find_spec("jax_plugins") or os.environ.get("JAX_PLATFORMS") == "cpu":
+    if not may_have_gpu():
         return []
     child = subprocess.run(
         [sys.executable, "-P", "-c", "import jax; print(len(jax.devices('cuda')))"],
@@ -126,16 +125,17 @@ class LocalSite(Site):
 
 @contextmanager
 def _spawning_workers(environment: Mapping[str, str]) -> Iterator[None]:
-    main, before = sys.modules["__main__"], dict(os.environ)
+    main, changes = sys.modules["__main__"], changes_since_preloading()
     spec = getattr(main, "__spec__", None)
     # Under this name multiprocessing does not run the user's script again, so it needs no `if __name__` guard.
     main.__spec__ = ModuleSpec("__main__", None)
     variables = {**dask.config.get("distributed.nanny.pre-spawn-environ"), **environment}
+    settings: dict[str, Any] = {"distributed.nanny.pre-spawn-environ": variables}
+    if changes is not None:
+        settings["distributed.worker.multiprocessing-method"] = "forkserver"
+        settings["distributed.nanny.environ"] = dask.config.get("distributed.nanny.environ") | changes
     try:
-        with dask.config.set({"distributed.nanny.pre-spawn-environ": variables}):
+        with dask.config.set(settings), restoring(variables):  # Dask sets them here, for its children to inherit
             yield
     finally:
         main.__spec__ = spec
-        for name in variables:  # Dask sets them in this process, for its children to inherit
-            os.environ.pop(name, None)
-        os.environ.update({name: before[name] for name in variables if name in before})

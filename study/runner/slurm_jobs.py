@@ -19,8 +19,8 @@ from ..design.cells import as_list
 from ..errors import InputError
 from ..io.arguments import Count, Range, checked
 from ..io.durations import SECONDS, seconds_in
+from .launching import worker_environment
 from .sites import DASK_SETTINGS, LOOPBACK_PAGES
-from .worker import worker_environment
 
 
 class SlurmSettings:

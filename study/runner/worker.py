@@ -1,28 +1,26 @@
 """What runs on a Dask worker."""
 
+import gc
 import signal
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
 from importlib.metadata import version
 from typing import TYPE_CHECKING, cast
 
 import cloudpickle
 from distributed import WorkerPlugin, get_worker
+from filelock import FileLock
 
 from ..errors import StudyError
+from ..io.private import private_folder
 from .batches import Finished, Span, count_fits
 
 if TYPE_CHECKING:
     from .fitting import Fitter  # it loads JAX, which must wait for the worker's environment
 
 RESULT_LIBRARIES = ("ethostudy", "jax", "numpyro")
-
-
-def worker_environment(*, on_gpu: bool) -> dict[str, str]:
-    """Variables that a worker needs before JAX starts."""
-    device = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"} if on_gpu else {"JAX_PLATFORMS": "cpu", "PJRT_NPROC": "1"}
-    # Dask's default hands freed memory straight back, and JAX would fault it in again at every call.
-    allocator = {"MALLOC_TRIM_THRESHOLD_": str(2**28), "MALLOC_MMAP_THRESHOLD_": str(2**25)}
-    return device | allocator
+_SECONDS_TO_WAIT_FOR_COMPILING = 120
 
 
 class StudyPlugin(WorkerPlugin):
@@ -50,6 +48,7 @@ def run_batch(parcel: bytes, *, plugin_name: str) -> Finished:
     import jax
 
     from ..engines.computing import computing
+    from ..engines.lanes import compiling
 
     worker = get_worker()
     plugin = cast(StudyPlugin, worker.plugins[plugin_name])
@@ -62,13 +61,30 @@ def run_batch(parcel: bytes, *, plugin_name: str) -> Finished:
         worker.client.set_metadata([plugin_name, task], position)
 
     fitter = plugin.fitter
+    compiling.set(_taking_turns)
     with computing(), jax.default_device(None if plugin.on_gpu else "cpu"):
         return fitter.run(batch, on_gpu=plugin.on_gpu, announce=announce if batch.losses else None)
+
+
+@contextmanager
+def _taking_turns(program: str) -> Iterator[None]:
+    """Let one worker compile a program, and the others wait to read it from the cache."""
+    done = private_folder("compiled") / f"{program}.done"
+    with ExitStack() as turn:
+        if not done.exists():
+            with suppress(OSError, NotImplementedError):  # too long a wait, or a file system with no locks
+                turn.enter_context(FileLock(done.with_suffix(".lock"), timeout=_SECONDS_TO_WAIT_FOR_COMPILING))
+        if done.exists():
+            turn.close()
+        yield
+        with suppress(OSError):
+            done.touch()
 
 
 def dask_setup(_: object) -> None:
     """Preloaded into local workers. Ctrl-C reaches them too, but stopping is the driver's job."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    gc.set_threshold(100_000)  # tracing makes many objects and little garbage
 
 
 def has_gpu() -> bool:

@@ -8,20 +8,18 @@ from numpyro.contrib.control_flow import scan
 
 from study.engines import Target
 from study.engines.banded import Factor, Hessian, Pattern
+from study.engines.lanes import take
+from study.engines.marginal import Marginal
 from study.engines.structure import Integration, patterns_of, with_blocks
 from study.engines.unconstrained import Case
 
 
-@pytest.mark.parametrize("shape", [(1, 1, 7, 0), (1, 3, 4, 2), (5, 2, 3, 6), (2, 5, 2, 0), (1, 1, 0, 3)])
+@pytest.mark.parametrize("shape", [(1, 1, 7, 0), (1, 3, 4, 2), (5, 2, 3, 6), (2, 5, 2, 0), (1, 1, 0, 3), (1, 1, 3, 18)])
 def test_the_factor_is_that_of_the_dense_matrix(shape):
-    generator, count = np.random.default_rng(0), np.prod(shape[:3])
-    size = max(count - 1, 0) + shape[3]
-    order = generator.permutation(size)
-    pattern = Pattern(np.append(order[shape[3] :], size)[:count].reshape(shape[:3]), order[: shape[3]], size)
-    step, lane = np.zeros((2, size + 1), int)
-    step[pattern.cells], _, lane[pattern.cells] = np.indices(shape[:3])
-    linked = ((lane[:, None] == lane) & (abs(step[:, None] - step) <= 1))[:-1, :-1]
-    linked[pattern.border] = linked[:, pattern.border] = True
+    generator, pattern = np.random.default_rng(0), Pattern(*shape)
+    size, (step, _, lane) = pattern.size, (np.append(each, [0] * pattern.border) for each in np.indices(shape[:3]))
+    linked = (lane[:, None] == lane) & (abs(step[:, None] - step) <= 1)
+    linked[pattern.cells :] = linked[:, pattern.cells :] = True
     dense = generator.normal(size=(size, size)) * linked
     dense, vector = dense + dense.T + 20 * np.eye(size), generator.normal(size=size)
 
@@ -37,7 +35,7 @@ def test_the_factor_is_that_of_the_dense_matrix(shape):
 
 def patterns(model, latent, data):
     found = patterns_of(Integration(Target(model), latent), Case(data))
-    return [(rows.tolist(), each.pattern.cells.shape, len(each.pattern.border)) for rows, each in found]
+    return [(rows.tolist(), each.pattern[:3], each.pattern.border) for rows, each, _ in found]
 
 
 def test_index_arrays_decide_the_pattern_of_each_data_set():
@@ -77,6 +75,33 @@ def test_each_term_is_given_to_its_group_unless_they_are_summed(summed):
         factor("y", jnp.exp(u[group]).sum() if summed else jnp.exp(u[group]))
 
     cases = Case({"group": np.array([[4, 0, 3, 3]])})
-    ((_, integration),) = patterns_of(Integration(Target(grouped), ("u",)), cases)
-    blocks = with_blocks(integration, cases).blocks[0]
-    assert (blocks == -1).all() if summed else blocks[-9:].tolist() == [0, 1, 2, 3, 4, 4, 0, 3, 3]
+    ((_, integration, cases),) = patterns_of(Integration(Target(grouped), ("u",)), cases)
+    ((_, cases),) = with_blocks(integration, cases)
+    if summed:
+        assert cases.blocks is None
+    else:
+        assert (cases.blocks[-2].indices().tolist(), cases.blocks[-1].tolist()) == ([0, 1, 2, 3, 4], [[4, 0, 3, 3]])
+
+
+def two_levels(upper, lower, y):
+    tau = sample("tau", dist.HalfNormal())
+    u, v = sample("u", dist.Normal(0, tau).expand([60])), sample("v", dist.Normal(0, tau).expand([20, 2]))
+    sample("y", dist.Poisson(jnp.exp(u[lower] + v[upper, 0] + v[upper, 1] * jnp.linspace(-1, 1, len(y)))), obs=y)
+
+
+@pytest.mark.parametrize(("is_nested", "border"), [(True, 0), (False, 40)])
+def test_nested_effects_fall_into_blocks_and_crossed_ones_into_a_border(is_nested, border):
+    generator = np.random.default_rng(0)
+    lower = generator.integers(60, size=200)
+    upper = generator.integers(20, size=60)[lower] if is_nested else generator.integers(20, size=200)
+    data = {"upper": upper, "lower": lower, "y": generator.poisson(2, 200)}
+    ((_, integration, cases),) = patterns_of(Integration(Target(two_levels), ("u", "v")), Case(take(data, None)))
+    assert integration.pattern.border == border and cases.colouring is not None
+
+    @jax.jit
+    def both(case, latent):
+        marginal = Marginal(integration, case)
+        dense = jax.hessian(marginal.joint, argnums=1)(jnp.zeros(1), latent)
+        return marginal.solve(marginal.factor(jnp.zeros(1), latent), latent), jnp.linalg.solve(dense, latent)
+
+    np.testing.assert_allclose(*both(take(cases, 0), generator.normal(0, 0.3, integration.pattern.size)), atol=1e-10)

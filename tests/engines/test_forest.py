@@ -12,8 +12,14 @@ from scipy.special import logsumexp, softmax
 
 from study import InputError
 from study.engines import Target
-from study.engines.find_forest import find_forest
-from study.engines.unconstrained import Case, Unconstrained
+from study.engines.density import Density
+from study.engines.lanes import take
+from study.engines.structure import cases_of
+
+
+def case_of(target, data):
+    ((_, cases),) = cases_of(target, take(data, None))
+    return take(cases, 0)
 
 
 def long_format(y, site):
@@ -50,7 +56,7 @@ def test_sums_and_draws_match_enumeration(model):
         Target(model),
         jnp.array([0.7]),
     )
-    ours = Unconstrained(target, Case(data, find_forest(target, data)))
+    ours = Density(target, case_of(target, data))
     sites = ours.survey.discrete
     every = np.array(list(product(*(site.states for site in sites.values() for _ in range(site.size)))))
     ends = np.cumsum([site.size for site in sites.values()])
@@ -78,7 +84,7 @@ def test_any_tree_in_any_order_is_found(seed):
     generator = np.random.default_rng(seed)
     order = generator.permutation(70)
     child, parent = order[1:], order[generator.integers(np.arange(1, 70))]
-    forest = find_forest(Target(tree), {"child": child, "parent": parent})
+    forest = case_of(Target(tree), {"child": child, "parent": parent}).forest
     depth, column = np.divmod(forest.place, forest.parent.shape[1])
     deeper, other = np.where(depth[child] > depth[parent], [child, parent], [parent, child])
     assert (depth[deeper] == depth[other] + 1).all()
@@ -92,4 +98,4 @@ def test_states_that_are_no_forest_are_refused(mean):
         sample("y", dist.Normal(sample("a", dist.Normal()) * mean(state)), obs=y)
 
     with pytest.raises(InputError, match="'state' cannot be summed out"):
-        find_forest(Target(tangled), {"y": 1.0})
+        case_of(Target(tangled), {"y": 1.0})

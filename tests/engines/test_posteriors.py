@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from numpyro import handlers, plate, sample
 from scipy import stats
+from scipy.special import softmax
 
 from study import Model
 from study.definition import Trouble
@@ -79,6 +80,18 @@ def test_laplaces_approximation_is_corrected_where_it_is_poor_and_padding_change
     assert fit.converged.all()
     assert fit.estimate.mean() == pytest.approx(mean, abs=4 * sd / np.sqrt(fit.ess.sum()))
     assert fit.sd.mean() == pytest.approx(sd, rel=0.06)
+
+
+def test_thousands_of_small_groups_need_no_sampler(fitted):
+    y = np.repeat([[0, 1, 0], [0, 1, 1]], [1000, 1000, 1000], axis=1)
+    tau = fitted(Model(binary_pairs, quantities=["tau"]), [{"y": y, "present": np.ones(3000, bool)}] * 2)["tau"]
+    grid, normal = np.linspace(1, 3, 400), np.linspace(-8, 8, 801)
+    alike = (1 + np.exp(-grid[:, None] * normal)) ** -2 @ stats.norm.pdf(normal) * (normal[1] - normal[0])
+    weights = softmax(stats.halfnorm(0, 2).logpdf(grid) + 2000 * np.log(alike) + 1000 * np.log(0.5 - alike))
+    mean, sd = weights @ grid, np.sqrt(np.cov(grid, aweights=weights, ddof=0))
+    assert tau.converged.all() and np.isnan(tau.rhat).all()
+    assert tau.estimate.mean() == pytest.approx(mean, abs=4 * sd / np.sqrt(tau.ess.sum()))
+    assert tau.sd.mean() == pytest.approx(sd, rel=0.06)
 
 
 @pytest.mark.parametrize(("engine", "trouble"), [("auto", Trouble.MODES), ("nuts", Trouble.CHAINS)])

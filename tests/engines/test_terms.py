@@ -44,6 +44,13 @@ def test_the_beta_binomial_is_scipys(shape):
     assert total(dist.BetaBinomial(shape, 2, 5), counts) == pytest.approx(expected, rel=1e-12)
 
 
+@pytest.mark.parametrize("shape", [0.01, 3.0, 1e5, 1e7, 1e18])
+def test_the_negative_binomial_is_scipys_and_nears_the_poisson(shape):
+    counts = np.array([0, 1, 4, 30])
+    exact = stats.nbinom(shape, shape / (shape + 2.5)) if shape < 1e10 else stats.poisson(2.5)
+    assert total(dist.NegativeBinomial2(2.5, shape), counts) == pytest.approx(exact.logpmf(counts).sum(), rel=1e-8)
+
+
 def test_a_logit_of_zero_has_its_true_slope_and_curvature():
     def density(logit):
         return total(dist.Bernoulli(logits=logit), 1)

@@ -19,7 +19,7 @@ def snapshot(store):
 
 
 def workers_of(process):
-    return [child for child in psutil.Process(process.pid).children() if "spawn_main" in " ".join(child.cmdline())]
+    return [worker for server in psutil.Process(process.pid).children() for worker in server.children()]
 
 
 def test_an_extended_run_equals_a_single_one_and_is_not_repeated(toy, fitted_here, capsys):

@@ -1,0 +1,112 @@
+"""A function rewritten to be cheap to differentiate, and split into what varies and what is fixed.
+
+The fixed part, such as the log factorials of counts, is then worked out once for a data set, not at every position.
+"""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from .graph import Graph, Node, evaluated
+from .smooth import FUNCTIONS, MARK
+from .views import View, pick
+
+
+class Staged(Graph):
+    def __init__(self, function: Callable[[Any, Any], Any], varying: Any, fixed: Any, known: Mapping[int, Any]) -> None:
+        """`function(varying, fixed)` is traced at these trees of shapes. `known` are fixed leaves, by number."""
+        traced, outputs = jax.make_jaxpr(function, return_shape=True)(varying, fixed)
+        self.varying = jax.tree.map(lambda kind: Node("input", kind, varies=True), varying)
+        self._fixed = [Node("input", kind, known=known.get(leaf)) for leaf, kind in enumerate(jax.tree.leaves(fixed))]
+        self._structure = jax.tree.structure(outputs)
+        super().__init__(traced, [*jax.tree.leaves(self.varying), *self._fixed])
+
+    def given(self, fixed: Any) -> Callable[[Any], Any]:
+        """The function of what varies. The rest is worked out now, so call this outside any loop."""
+        settled = evaluated((node for node in self.nodes if not node.varies), _paired(self._fixed, fixed))
+
+        def function(varying: Any) -> Any:
+            values = evaluated((node for node in self.nodes if node.varies), settled | _paired(self.varying, varying))
+            return self._structure.unflatten(jnp.asarray(values[node]) for node in self.outputs)
+
+        return function
+
+    def results(self, equation: Any, operands: list[Node]) -> list[Node]:
+        name, settings = equation.primitive.name, equation.params
+        if name == "jit" and settings["name"].startswith(MARK):
+            name = settings["name"].removeprefix(MARK)
+        if len(equation.outvars) == 1 and any(operand.varies for operand in operands):
+            kind = equation.outvars[0].aval
+            if jnp.issubdtype(kind.dtype, jnp.floating) and (simpler := self._simpler(name, kind, operands, settings)):
+                return [simpler]
+        nodes = super().results(equation, operands)
+        if name in _IN_NUMPY and all(operand.known is not None for operand in operands):
+            (node,) = nodes
+            with np.errstate(all="ignore"):
+                value = _IN_NUMPY[name](node, *(operand.known for operand in operands))
+                node.known = np.broadcast_to(np.asarray(value).astype(node.kind.dtype), node.kind.shape)
+        return nodes
+
+    def _simpler(self, name: str, kind: Any, operands: list[Node], settings: Mapping[str, Any]) -> Node | None:
+        match name, operands:
+            case "log", [Node(operation="exp", operands=[exponent])]:
+                return exponent
+            case "convert_element_type", [same] if same.kind.dtype == kind.dtype:
+                return same
+            case "div", [above, below]:
+                inverse = self.add("reciprocal", below.kind, [below], FUNCTIONS["reciprocal"])
+                return self.add("mul", kind, [above, inverse], jax.lax.mul)
+            case "gather", [source, indices] if indices.known is not None:
+                take = _as_view(
+                    source.kind.shape, indices.known, settings["dimension_numbers"], settings["slice_sizes"]
+                )
+                return take and self.add("view", kind, [source], take, {"indices": indices, **settings})
+        return self.add(name, kind, operands, FUNCTIONS[name]) if name in FUNCTIONS else None
+
+
+def _paired(nodes: Any, values: Any) -> dict[Node, Any]:
+    return dict(zip(jax.tree.leaves(nodes), jax.tree.leaves(values), strict=True))
+
+
+def _broadcast(node: Node, value: np.ndarray) -> np.ndarray:
+    new_axes = [axis for axis in range(node.kind.ndim) if axis not in node.settings["broadcast_dimensions"]]
+    return np.expand_dims(value, new_axes)
+
+
+# What JAX does to an index before it gathers. Each result is then cast and broadcast to its node's kind.
+_IN_NUMPY: dict[str, Callable[..., Any]] = {
+    "add": lambda _, one, other: one + other,
+    "sub": lambda _, one, other: one - other,
+    "mul": lambda _, one, other: one * other,
+    "lt": lambda _, one, other: one < other,
+    "select_n": lambda _, which, *cases: np.choose(which, cases),
+    "convert_element_type": lambda _, value: value,
+    "broadcast_in_dim": _broadcast,
+    "concatenate": lambda node, *parts: np.concatenate(parts, node.settings["dimension"]),
+    "iota": lambda node: np.indices(node.kind.shape, sparse=True)[node.settings["dimension"]],
+}
+
+
+def _as_view(shape: tuple[int, ...], indices: np.ndarray, axes: Any, sizes: tuple[int, ...]) -> Any:
+    """A function that does what `lax.gather` would with these indices, if they are regular."""
+    indexed = axes.start_index_map
+    is_plain = sizes == tuple(1 if axis in indexed else length for axis, length in enumerate(shape))
+    if not is_plain or axes.operand_batching_dims or not indices.size:
+        return None
+    columns, lengths = indices.reshape(-1, len(indexed)).T.astype(int), np.array(shape)[list(indexed)]
+    lows, highs = columns.min(1), columns.max(1) + 1
+    if (lows < 0).any() or (highs > lengths).any():
+        return None
+    view = View.of(np.ravel_multi_index(tuple(columns - lows[:, None]), highs - lows))
+    kept = [size for axis, size in enumerate(sizes) if axis not in axes.collapsed_slice_dims]
+    return view and partial(_viewed, view, tuple(map(slice, lows, highs)), axes, (*kept, *indices.shape[:-1]))
+
+
+def _viewed(view: View, box: tuple[slice, ...], axes: Any, shape: tuple[int, ...], source: jax.Array) -> jax.Array:
+    inside = jnp.moveaxis(source, axes.start_index_map, range(-len(box), 0))[..., *box]
+    picked = pick(inside.reshape(*inside.shape[: -len(box)], -1), view).reshape(shape)
+    return jnp.moveaxis(picked, range(len(axes.offset_dims)), axes.offset_dims)
