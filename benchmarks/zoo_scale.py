@@ -38,9 +38,8 @@ def fit_here(engine, name, groups):
     sets = [SIMULATORS[name](np.random.default_rng(seed), groups) for seed in range(1 if groups > 1000 else 3)]
     compiling, each, ess, converged = measure(method, sets)
     megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000
-    print(
-        f"| {engine} | {name} | {groups:,} | {compiling:.1f} | {each:,.0f} | {ess:.0f} | {converged:.0%} | {megabytes:.0f} |"
-    )
+    figures = f"{compiling:.1f} | {each:,.0f} | {ess:.0f} | {converged:.0%} | {megabytes:.0f}"
+    print(f"| {engine} | {name} | {groups:,} | {figures} |")
 
 
 if __name__ == "__main__":

@@ -169,7 +169,7 @@ def _search(integration: Integration, accuracy: Accuracy, case: Case, errand: Er
         down, up = jax.lax.while_loop(lambda both: ~(both[0].is_done & both[1].is_done), advance_either, states)
     else:
         up = jax.lax.while_loop(lambda up: ~up.is_done, lambda up: climb(up, evaluate(up.trial, up.point)), up)
-    return down, limit.sign * profile.reached(up, quantity, limit)
+    return down, limit.sign * profile.reached(up, quantity, limit, known)
 
 
 def _ranges(integration: Integration, case: Case) -> tuple[jax.Array, ...]:

@@ -18,7 +18,6 @@ _ROUNDING = 1e-6  # a rise that is then let pass
 _LEAST_STRIDE, _MOST_STRIDE = 1e-7, 4.0
 _WAY_DOWN = 0.03  # in standard errors, from a saddle
 _BASIN = 9.0  # the squared distance from a known minimum, in standard errors, within which a search may be bound for it
-_MOST_FOR_FORWARD_MODE = 6  # variables, up to which it compiles and runs faster than reverse mode
 
 
 class Point(NamedTuple):
@@ -75,10 +74,7 @@ class Descent(NamedTuple):
 
 def derivatives(function: Callable[[jax.Array], jax.Array], position: jax.Array) -> Point:
     def gradient_and_more(position: jax.Array) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
-        if position.size <= _MOST_FOR_FORWARD_MODE:
-            gradient, value = jax.jacfwd(lambda position: (function(position),) * 2, has_aux=True)(position)
-        else:
-            value, gradient = jax.value_and_grad(function)(position)
+        value, gradient = jax.value_and_grad(function)(position)
         return gradient, (value, gradient)
 
     hessian, (value, gradient) = jax.jacfwd(gradient_and_more, has_aux=True)(position)

@@ -70,19 +70,8 @@ def wanted_root(hessian: jax.Array, is_bounded: np.ndarray, limit: Limit) -> jax
 
 def begin(limit: Limit, best: Point) -> Climb:
     start, no, zero = limit.start, jnp.array(False), jnp.zeros(())
-    return Climb(
-        start,
-        best._replace(position=start),
-        start,
-        0 * start,
-        zero,
-        zero + 1,
-        no,
-        jnp.array(0),
-        no,
-        no,
-        limit.index < 0,
-    )
+    point, is_done = best._replace(position=start), limit.index < 0
+    return Climb(start, point, best.position, 0 * start, zero, zero + 1, no, jnp.array(0), no, no, is_done)
 
 
 def climb(state: Climb, point: Point, limit: Limit, quantity: Quantity, is_bounded: np.ndarray) -> Climb:
@@ -163,11 +152,11 @@ def at_bound(value: jax.Array) -> jax.Array:
     return jnp.round(value, 12)
 
 
-def reached(state: Climb, quantity: Quantity, limit: Limit) -> jax.Array:
+def reached(state: Climb, quantity: Quantity, limit: Limit, best: Point) -> jax.Array:
     """The quantity at the limit. Where the likelihood never falls enough, that is its bound or infinity."""
     leap = _FAR * state.direction / jnp.max(jnp.abs(state.direction) / limit.reach)
     last = jnp.where(jnp.isfinite(state.trial).all(), state.trial, state.point.position)
-    positions = jnp.stack([limit.start, state.inside, last, last + leap, last + 2 * leap])
+    positions = jnp.stack([best.position, state.inside, last, last + leap, last + 2 * leap])
     first, inside, found, far, further = jax.vmap(quantity)(positions)
     bound = jnp.where(further - far < 1e-6 * (1 + jnp.abs(found)), at_bound(further), jnp.inf)
     end = jnp.where(state.is_flat, bound, found)

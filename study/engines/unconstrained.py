@@ -183,7 +183,8 @@ class Unconstrained:
 
     def at_each(self, function: Callable[..., Any], *arrays: jax.Array, first: Any = None) -> Any:
         """A function at each row of the arrays, or the `first` few, in passes whose temporaries stay small."""
-        count, width = len(arrays[0]), max(4, lanes_for(numbers_in(self.case), 64, numbers=_NUMBERS_PER_PASS))
+        count, size = len(arrays[0]), numbers_in(self.case)
+        width = max(lanes_for(size, 4), lanes_for(size, 64, numbers=_NUMBERS_PER_PASS))
         rows = np.resize(np.arange(count), (-(-count // width), width))
         passes = len(rows) if first is None else -(-first // width)
         values = in_turn(lambda parts: jax.vmap(function)(*parts), [array[rows] for array in arrays], passes)
