@@ -13,6 +13,7 @@ BENCHMARKS = (
     "zoo_speed",
     "zoo_scale",
     "zoo_commands",
+    "untuned_models",
     "by_hand",
     "movement --sizes",
     "counts_fit 1500",

@@ -164,7 +164,7 @@ class Factor(NamedTuple):
 
     def half_log_determinant(self) -> jax.Array:
         pivots = _diagonal(self.inverse), _diagonal(self.corner_inverse[..., None])
-        return -sum(jnp.log(each).sum() for each in pivots)
+        return -jnp.log(pivots[0]).sum() - jnp.log(pivots[1]).sum()
 
     def whiten(self, parts: Parts) -> Parts:
         """L⁻¹ times a vector."""

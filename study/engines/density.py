@@ -16,11 +16,11 @@ from .unconstrained import Case, Sites, Unconstrained, total
 
 
 class Density(Unconstrained):
-    """Build it inside the compiled function and outside its loops."""
+    """Build it inside the compiled function and outside its loops. A `leaky` one is for finding its structure."""
 
-    def __init__(self, target: Target, case: Case) -> None:
+    def __init__(self, target: Target, case: Case, *, leaky: bool = False) -> None:
         super().__init__(target, case)
-        self._terms = _graph_of(target, case).given((case.data, case.forest))
+        self._terms = _graph_of(target, case).given((case.data, case.forest), leaky=leaky)
         self.idle = self._idle_coordinates()
         # Under jit it is traced once, however often it is called or differentiated.
         self.potential = jax.jit(self._potential)

@@ -15,7 +15,8 @@ from ..definition import Data
 from ..errors import InputError
 from .base import Target
 from .forest import Forest, state_pairs
-from .lanes import over_lanes, rounded_up, rows_in, take
+from .lanes import over_lanes, rows_in, take
+from .staged import Staged
 from .survey import survey_of
 from .unconstrained import Case, Unconstrained
 from .views import with_views
@@ -77,7 +78,13 @@ def _require_small(entries: int, sites: Any) -> None:
 def _terms_function(target: Target, data: Data) -> tuple[Callable[[Any], list[jax.Array]], np.ndarray]:
     """From states (run, value) to each site's terms (run, term); and how many states each value has."""
     model = Unconstrained(target, Case(data))
-    return jax.vmap(partial(model.discrete_terms, model.typical())), _states_of(model.survey.discrete)
+    position, states = model.typical(), _states_of(model.survey.discrete)
+
+    def terms(position: jax.Array, fixed: tuple[Data, jax.Array]) -> list[jax.Array]:
+        return Unconstrained(target, Case(fixed[0])).discrete_terms(position, fixed[1])
+
+    staged = Staged(terms, position, (data, states))
+    return jax.vmap(lambda chosen: staged.given((data, chosen), leaky=True)(position)), states
 
 
 def _differ(first: jax.Array, second: jax.Array) -> jax.Array:
@@ -156,13 +163,19 @@ def _reproduces(target: Target, linked: bool, data: Data, depths: jax.Array, val
 
 def _placed(depths: np.ndarray, parents: np.ndarray, states: np.ndarray, deeper: list[np.ndarray]) -> Forest:
     counts = np.bincount(depths)
-    depth, width = (min(rounded_up(size), len(depths)) for size in (len(counts), int(counts.max())))
+    depth, width = (_rounded_up(size, len(depths)) for size in (len(counts), int(counts.max())))
     column = np.empty_like(depths)
     column[np.argsort(depths, kind="stable")] = np.arange(len(depths)) - (counts.cumsum() - counts).repeat(counts)
     if (counts == counts[0]).all() and (column[parents] == column).all():
-        depth, width = len(counts), counts[0]
+        depth, width = len(counts), int(counts[0])
     parent, most = np.tile(np.arange(width), (depth, 1)), np.ones((depth, width), int)
     parent[depths, column], most[depths, column] = column[parents], states
     place = depths * width + column
     owners = [np.where(each < 0, depth * width, place[each]) for each in deeper]
     return Forest(place, None if (parent == np.arange(width)).all() else parent, most, owners)
+
+
+def _rounded_up(size: int, most: int) -> int:
+    """To three binary digits, so that data sets whose forests differ a little share compiled code."""
+    unit = 1 << max(size.bit_length() - 3, 0)
+    return min(-(-size // unit) * unit, most)

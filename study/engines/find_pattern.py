@@ -17,7 +17,6 @@ from scipy.sparse import csgraph
 from .banded import Pattern
 from .base import Target
 from .density import Density
-from .lanes import rounded_up
 from .unconstrained import Case, irregular, joined, split
 
 _ORDERS = (1, 2, 4)  # of a chain: this many of its values make one step
@@ -118,12 +117,12 @@ def _places(shapes: Shapes, placed: Mapping[str, _Axes], order: int) -> tuple[np
     return np.concatenate(lanes), np.concatenate(steps)
 
 
-def _layout(lane: np.ndarray, step: np.ndarray, round_up: Callable[[int], int] = int) -> Layout:
+def _layout(lane: np.ndarray, step: np.ndarray, least_slots: int = 1) -> Layout:
     inside, border, lanes = np.flatnonzero(lane >= 0), np.flatnonzero(lane < 0), int(lane.max()) + 1
     inside = inside[np.argsort((step * lanes + lane)[inside], kind="stable")]
     block = (step * lanes + lane)[inside]
     slot = np.arange(len(block)) - np.searchsorted(block, block)
-    pattern = Pattern(max(int(step.max()), 0) + 1, round_up(int(slot.max(initial=0)) + 1), lanes, len(border))
+    pattern = Pattern(max(int(step.max()), 0) + 1, max(int(slot.max(initial=0)) + 1, least_slots), lanes, len(border))
     places = np.empty(len(lane), int)
     places[inside] = (step[inside] * pattern.slots + slot) * lanes + lane[inside]
     places[border] = pattern.cells + np.arange(len(border))
@@ -140,7 +139,10 @@ def nested_layout(is_nested: np.ndarray, members: np.ndarray) -> Layout:
     component = csgraph.connected_components(sparse.csr_matrix(links, (count + members.shape[1],) * 2))[1][:count]
     lane = np.full(count, -1)
     lane[is_nested] = np.unique(component[is_nested], return_inverse=True)[1]
-    return _layout(lane, np.zeros_like(lane), rounded_up)
+    sizes = np.bincount(lane[is_nested])
+    # Unequal sizes may be drawn anew in each replicate, and each number of slots is compiled anew.
+    slots = 1 if (sizes == sizes[0]).all() else 1 << int(sizes.max() - 1).bit_length()
+    return _layout(lane, np.zeros_like(lane), slots)
 
 
 def _at_latent(model: Density, latent: tuple[str, ...]) -> tuple[Callable[[jax.Array], Any], jax.Array]:
@@ -155,7 +157,7 @@ def is_banded(target: Target, latent: tuple[str, ...], case: Case, lane: jax.Arr
     Seed every third step. If each value feels only the seeded block beside it, then giving each block a weight of its
     own multiplies what that value feels by that block's weight.
     """
-    model = Density(target, case)
+    model = Density(target, case, leaky=True)
     (position, values), colour = _at_latent(model, latent), np.arange(3)[:, None]
 
     def product(seed: jax.Array) -> jax.Array:
@@ -179,7 +181,7 @@ def labels_of_terms(
 
     Labels are below `count`, and -1 stands for none.
     """
-    model, bits = Density(target, case), np.arange(max(count - 1, 1).bit_length())[:, None]
+    model, bits = Density(target, case, leaky=True), np.arange(max(count - 1, 1).bit_length())[:, None]
     position, values = _at_latent(model, latent)
     seeds = (labels >> bits & 1 == np.arange(2)[:, None, None]) * (labels >= 0) * irregular(len(values), 1)
 

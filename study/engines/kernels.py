@@ -37,7 +37,7 @@ def with_kernels(function: Callable[..., Any]) -> Callable[..., Any]:
 
     def run(*arguments: Any) -> Any:
         traced, outputs = jax.make_jaxpr(function, return_shape=True)(*arguments)
-        return jax.tree.structure(outputs).unflatten(_Kernels(traced)(*jax.tree.leaves(arguments)))
+        return jax.tree.unflatten(jax.tree.structure(outputs), _Kernels(traced)(*jax.tree.leaves(arguments)))
 
     return run
 

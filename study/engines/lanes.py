@@ -34,12 +34,6 @@ def shapes_of(arrays: Any) -> tuple[Any, tuple[jax.ShapeDtypeStruct, ...]]:
     return structure, tuple(jax.ShapeDtypeStruct(np.shape(leaf), jnp.result_type(leaf)) for leaf in leaves)
 
 
-def rounded_up(size: int) -> int:
-    """To three binary digits, so that data sets whose structures differ a little share compiled code."""
-    unit = 1 << max(size.bit_length() - 3, 0)
-    return -(-size // unit) * unit
-
-
 def rows_in(arrays: Any) -> int:
     return len(jax.tree.leaves(arrays)[0])
 

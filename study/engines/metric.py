@@ -58,4 +58,5 @@ class Metric(NamedTuple):
         logs = np.log(np.maximum(variances, 1e-12))
         chosen = np.argsort(-np.abs(logs))[..., :rank]
         directions = (basis @ np.take_along_axis(vectors, chosen[..., None, :], axis=-1)).mT
-        return Metric(scales, directions, np.exp(np.take_along_axis(logs, chosen, axis=-1) / 2))
+        # The last digits depend on how many threads LAPACK has, and a chain would magnify them.
+        return Metric(scales, directions.round(6), np.exp(np.take_along_axis(logs, chosen, axis=-1).round(3) / 2))

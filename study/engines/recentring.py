@@ -16,7 +16,6 @@ import numpyro.distributions as dist
 
 from .base import Target
 from .density import Density
-from .lanes import shapes_of
 from .splitmix import fast_key
 from .staged import Staged
 from .survey import Survey, location_and_scale
@@ -57,8 +56,8 @@ def recentred_potential(model: Density, guide: Guide) -> Callable[[jax.Array], j
     def change(raw: jax.Array, fixed: tuple[Any, Guide]) -> tuple[jax.Array, jax.Array]:
         return _as_written(Unconstrained(model.target, Case(fixed[0])), raw, fixed[1])[:2]
 
-    structure, shapes = shapes_of((jnp.zeros(model.size), (model.case.data, guide)))
-    changed = Staged(change, *structure.unflatten(shapes), known={}).given((model.case.data, guide))
+    fixed = model.case.data, guide
+    changed = Staged(change, jnp.zeros(model.size), fixed).given(fixed)
 
     @jax.jit
     def potential(raw: jax.Array) -> jax.Array:

@@ -56,7 +56,7 @@ def _larger_inverse_root(blocks: jax.Array) -> jax.Array:
 def _larger_inverse_root_jvp(primals: tuple[jax.Array], tangents: tuple[jax.Array]) -> tuple[jax.Array, jax.Array]:
     root = _larger_inverse_root(*primals)
     lower = np.tri(len(root)) - np.eye(len(root)) / 2
-    return root, times(-lower[..., None] * times(times(root, *tangents), transposed(root)), root)
+    return root, times(times(times(root, *tangents), transposed(root)) * -lower[..., None], root)
 
 
 def principal_axes(matrix: jax.Array, damping: Any = 0.0) -> tuple[jax.Array, jax.Array]:

@@ -12,25 +12,36 @@ import jax.numpy as jnp
 import numpy as np
 
 from .graph import Graph, Node, evaluated
+from .lanes import shapes_of
 from .smooth import FUNCTIONS, MARK
 from .views import View, pick
 
+_SWITCHES = {"max", "min", "clamp", "sign", "floor", "ceil", "round", "custom_jvp_call"}  # the last holds relu
+_LEAK = 1e-3
+
 
 class Staged(Graph):
-    def __init__(self, function: Callable[[Any, Any], Any], varying: Any, fixed: Any, known: Mapping[int, Any]) -> None:
-        """`function(varying, fixed)` is traced at these trees of shapes. `known` are fixed leaves, by number."""
+    def __init__(self, function: Callable[[Any, Any], Any], varying: Any, fixed: Any, known: Any = None) -> None:
+        """`function(varying, fixed)` is traced at these trees' shapes. `known` are fixed leaves' values, by number."""
+        structure, shapes = shapes_of((varying, fixed))
+        varying, fixed = structure.unflatten(shapes)
         traced, outputs = jax.make_jaxpr(function, return_shape=True)(varying, fixed)
         self.varying = jax.tree.map(lambda kind: Node("input", kind, varies=True), varying)
-        self._fixed = [Node("input", kind, known=known.get(leaf)) for leaf, kind in enumerate(jax.tree.leaves(fixed))]
-        self._structure = jax.tree.structure(outputs)
+        kinds = enumerate(jax.tree.leaves(fixed))
+        self._fixed = [Node("input", kind, known=(known or {}).get(leaf)) for leaf, kind in kinds]
+        self._structure: Any = jax.tree.structure(outputs)
         super().__init__(traced, [*jax.tree.leaves(self.varying), *self._fixed])
 
-    def given(self, fixed: Any) -> Callable[[Any], Any]:
-        """The function of what varies. The rest is worked out now, so call this outside any loop."""
+    def given(self, fixed: Any, *, leaky: bool = False) -> Callable[[Any], Any]:
+        """The function of what varies. The rest is worked out now, so call this outside any loop.
+
+        leaky: let a little through each switch, so that one position shows all that an output can ever depend on.
+        """
         settled = evaluated((node for node in self.nodes if not node.varies), _paired(self._fixed, fixed))
 
         def function(varying: Any) -> Any:
-            values = evaluated((node for node in self.nodes if node.varies), settled | _paired(self.varying, varying))
+            values = settled | _paired(self.varying, varying)
+            evaluated((node for node in self.nodes if node.varies), values, partial(_leaked, values) if leaky else None)
             return self._structure.unflatten(jnp.asarray(values[node]) for node in self.outputs)
 
         return function
@@ -70,6 +81,21 @@ class Staged(Graph):
 
 def _paired(nodes: Any, values: Any) -> dict[Node, Any]:
     return dict(zip(jax.tree.leaves(nodes), jax.tree.leaves(values), strict=True))
+
+
+def _leaked(values: Mapping[Node, Any], node: Node, value: Any) -> Any:
+    """A switch's value, moved a little towards one half by an amount that depends on all its inputs."""
+    switch = node.operands[0] if node.operation == "part" else node
+    is_choice = switch.operation in ("select_n", "convert_element_type") and switch.operands[0].varies
+    if not (switch.operation in _SWITCHES or (is_choice and not _is_real(switch.operands[0]))) or not _is_real(node):
+        return value
+    inputs = [values[each] for each in switch.operands if _is_real(each) and each.kind.shape in ((), node.kind.shape)]
+    share = _LEAK * (2 + jnp.sin(1.0 + sum(jnp.where(jnp.abs(each) < 1e9, each, 0) for each in inputs)))
+    return value + (share * jnp.where(jnp.abs(value) < 1e9, 0.5 - value, 0)).astype(node.kind.dtype)
+
+
+def _is_real(node: Node) -> bool:
+    return node.kind is not None and jnp.issubdtype(node.kind.dtype, jnp.floating)
 
 
 def _broadcast(node: Node, value: np.ndarray) -> np.ndarray:

@@ -19,7 +19,7 @@ from .unconstrained import Case
 from .views import View, with_views
 
 _LEAST_ROWS_IN_A_VIEW = 12  # fewer could be regular by chance, and each view is compiled anew
-_LEAST_BORDER_TO_NEST = 16
+_LEAST_BORDER_TO_NEST = 64  # a shorter one costs little, and is the same in every replicate
 _MOST_COLOURS = 8
 _ROWS_IN_A_CALL = 64
 

@@ -67,7 +67,8 @@ def _times_log(count: jax.Array, amount: jax.Array) -> jax.Array:
 
 
 def _floored_log(amount: jax.Array, floor: Any) -> jax.Array:
-    return jnp.where(amount <= floor, jnp.log(floor), log(amount))
+    is_low = amount <= floor
+    return jnp.where(is_low, jnp.log(floor), log(jnp.where(is_low, 1.0, amount)))
 
 
 def _of_logits(logits: Any, successes: jax.Array, trials: Any) -> jax.Array:

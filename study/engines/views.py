@@ -73,6 +73,7 @@ def sum_by(values: jax.Array, index: Index, size: int) -> jax.Array:
 
 def with_views(indices: Any) -> Iterator[tuple[np.ndarray, Any]]:
     """From a tree of indices (row, ...), the rows that have the same views, and their tree with those in place."""
+    structure: Any
     arrays, structure = jax.tree.flatten(indices)
     alike = defaultdict(list)
     for row, views in enumerate(zip(*map(_views_of_rows, arrays), strict=True)):

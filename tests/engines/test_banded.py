@@ -83,17 +83,44 @@ def test_each_term_is_given_to_its_group_unless_they_are_summed(summed):
         assert (cases.blocks[-2].indices().tolist(), cases.blocks[-1].tolist()) == ([0, 1, 2, 3, 4], [[4, 0, 3, 3]])
 
 
+@pytest.mark.parametrize(
+    "after",
+    [
+        lambda gap, slope: jnp.maximum(gap, 0) * slope,
+        lambda gap, slope: jax.nn.relu(gap) * slope,
+        lambda gap, slope: (gap > 0) * slope,
+        lambda gap, slope: jnp.where(gap > 0, slope, 0),
+    ],
+)
+def test_a_term_that_a_parameter_switches_off_still_belongs_to_its_group(after):
+    def broken_stick(time):
+        slope = sample("u", dist.Normal(0, sample("tau", dist.HalfNormal())).expand([5]))
+        sample("y", dist.Poisson(jnp.exp(after(time - sample("knot", dist.Normal()), slope))), obs=2)
+
+    cases = Case({"time": np.full((1, 5), -3.0)})
+    ((_, integration, cases),) = patterns_of(Integration(Target(broken_stick), ("u",)), cases)
+    ((_, cases),) = with_blocks(integration, cases)
+    assert cases.blocks[-1].indices().tolist() == [0, 1, 2, 3, 4]
+
+
+def test_a_nested_design_that_is_drawn_anew_in_each_replicate_has_few_patterns():
+    generator = np.random.default_rng(0)
+    lower, y = generator.integers(90, size=(40, 200)), np.ones((40, 200), int)
+    upper = np.take_along_axis(generator.integers(32, size=(40, 90)), lower, axis=1)
+    assert len(patterns(two_levels, ("u", "v"), {"upper": upper, "lower": lower, "y": y})) <= 2
+
+
 def two_levels(upper, lower, y):
     tau = sample("tau", dist.HalfNormal())
-    u, v = sample("u", dist.Normal(0, tau).expand([60])), sample("v", dist.Normal(0, tau).expand([20, 2]))
+    u, v = sample("u", dist.Normal(0, tau).expand([90])), sample("v", dist.Normal(0, tau).expand([32, 2]))
     sample("y", dist.Poisson(jnp.exp(u[lower] + v[upper, 0] + v[upper, 1] * jnp.linspace(-1, 1, len(y)))), obs=y)
 
 
-@pytest.mark.parametrize(("is_nested", "border"), [(True, 0), (False, 40)])
+@pytest.mark.parametrize(("is_nested", "border"), [(True, 0), (False, 64)])
 def test_nested_effects_fall_into_blocks_and_crossed_ones_into_a_border(is_nested, border):
     generator = np.random.default_rng(0)
-    lower = generator.integers(60, size=200)
-    upper = generator.integers(20, size=60)[lower] if is_nested else generator.integers(20, size=200)
+    lower = generator.integers(90, size=200)
+    upper = generator.integers(32, size=90)[lower] if is_nested else generator.integers(32, size=200)
     data = {"upper": upper, "lower": lower, "y": generator.poisson(2, 200)}
     ((_, integration, cases),) = patterns_of(Integration(Target(two_levels), ("u", "v")), Case(take(data, None)))
     assert integration.pattern.border == border and cases.colouring is not None

@@ -49,7 +49,12 @@ def change_point(y, site):
     sample("y", dist.Poisson(jnp.where(jnp.arange(len(y)) < when, 1, jnp.exp(sample("a", dist.Normal())))), obs=y)
 
 
-@pytest.mark.parametrize("model", [long_format, within_states, chain, change_point])
+def switched_on_later(y, site):
+    present = sample("present", dist.Bernoulli(0.4).expand([3]))
+    sample("y", dist.Poisson(1 + 9 * jnp.maximum(sample("a", dist.Normal()) - 0.5, 0) * present[site]), obs=y)
+
+
+@pytest.mark.parametrize("model", [long_format, within_states, chain, change_point, switched_on_later])
 def test_sums_and_draws_match_enumeration(model):
     data, target, position = (
         {"y": np.array([0, 2, 0, 1]), "site": np.array([2, 0, 1, 0])},

@@ -38,7 +38,9 @@ def test_models_as_users_write_them_agree_with_numpyro(zoo, gallery, fitted, nam
     method = Model(model, engine, quantities=quantities)
     method.vet(data, quantities)
     reference = pd.read_csv(zoo.HERE / "reference/gallery.csv").query("model == @name")
-    assert_agrees(fitted(method, [data] * (SEEDS if engine == "auto" else 2)), reference)
+    fit = fitted(method, [data] * (SEEDS if engine == "auto" else 2))
+    assert_agrees(fit, reference)
+    assert np.isnan([each.rhat for each in fit.values()]).all() == (engine == "auto")  # it needed no sampler
 
 
 @pytest.mark.parametrize(("name", "engine"), [("meta", "nuts"), ("meta", "laplace")])

@@ -8,7 +8,6 @@ from scipy import special
 
 from study.engines import Target
 from study.engines.density import has_one_mode, is_gaussian
-from study.engines.lanes import shapes_of
 from study.engines.smooth import FUNCTIONS
 from study.engines.staged import Staged
 from study.engines.unconstrained import Case
@@ -53,8 +52,7 @@ def test_staging_keeps_values_and_derivatives_and_needs_no_gather_for_a_regular_
         return jnp.log(jnp.exp(take(array, fixed[0]))) / (1 + array[0, 0, 0] ** 2) * jnp.log(fixed[1])
 
     array, fixed = np.random.default_rng(0).normal(size=(4, 5, 6)), (REPEATED, np.array(3.0))
-    structure, shapes = shapes_of((array, fixed))
-    staged = Staged(function, *structure.unflatten(shapes), known={0: REPEATED})
+    staged = Staged(function, array, fixed, known={0: REPEATED})
     operations = {node.operation for node in staged.nodes if node.varies}
     assert ("view" in operations) == is_view and operations.isdisjoint({"log", "exp"})
 
