@@ -94,8 +94,11 @@ def run_chain(
 
     tuning = _Tuning(jnp.log(outset.step), jnp.log(outset.step), jnp.zeros(()), jnp.zeros(()))
     kept = jnp.zeros((samples, model.size)), jnp.zeros((samples, model.size)), jnp.zeros(samples)
-    _, tuning, kept, divergent = jax.lax.fori_loop(0, leg.length, advance, (state, tuning, kept, 0))
-    return Run(outset._replace(position=centre, metric=metric), *kept, divergent / leg.length, jnp.exp(tuning.mean))
+    _, tuning, (moves, gradients, potentials), divergent = jax.lax.fori_loop(
+        0, leg.length, advance, (state, tuning, kept, 0)
+    )
+    start = outset._replace(position=centre, metric=metric)
+    return Run(start, moves, gradients, potentials, divergent / leg.length, jnp.exp(tuning.mean))
 
 
 class _Tuning(NamedTuple):

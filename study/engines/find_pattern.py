@@ -38,11 +38,11 @@ class Layout(NamedTuple):
 
         Each value of the sites that stand `apart` has a colour of its own.
         """
-        by_site = []
+        by_site: list[np.ndarray] = []
         for name, shape in shapes.items():
             own = np.arange(math.prod(shape)).reshape(shape)
             across = own if name in apart or not shape else own.min(int(np.argmax(shape)), keepdims=True)
-            by_site.append(sum(map(len, by_site)) + np.broadcast_to(across, shape).ravel())
+            by_site.append(sum(len(each) for each in by_site) + np.broadcast_to(across, shape).ravel())
         is_cell, slot = self.places < self.pattern.cells, self.places // max(self.pattern.lanes, 1)
         return np.unique(np.where(is_cell, -1 - slot, np.concatenate(by_site)), return_inverse=True)[1]
 
@@ -117,8 +117,8 @@ def _places(shapes: Shapes, placed: Mapping[str, _Axes], order: int) -> tuple[np
     return np.concatenate(lanes), np.concatenate(steps)
 
 
-def _layout(lane: np.ndarray, step: np.ndarray, least_slots: int = 1) -> Layout:
-    inside, border, lanes = np.flatnonzero(lane >= 0), np.flatnonzero(lane < 0), int(lane.max()) + 1
+def _layout(lane: np.ndarray, step: np.ndarray, least_slots: int = 1, least_lanes: int = 0) -> Layout:
+    inside, border, lanes = np.flatnonzero(lane >= 0), np.flatnonzero(lane < 0), max(int(lane.max()) + 1, least_lanes)
     inside = inside[np.argsort((step * lanes + lane)[inside], kind="stable")]
     block = (step * lanes + lane)[inside]
     slot = np.arange(len(block)) - np.searchsorted(block, block)
@@ -138,11 +138,17 @@ def nested_layout(is_nested: np.ndarray, members: np.ndarray) -> Layout:
     links = np.ones(is_link.sum()), (members[is_link], count + np.nonzero(is_link)[1])
     component = csgraph.connected_components(sparse.csr_matrix(links, (count + members.shape[1],) * 2))[1][:count]
     lane = np.full(count, -1)
-    lane[is_nested] = np.unique(component[is_nested], return_inverse=True)[1]
-    sizes = np.bincount(lane[is_nested])
-    # Unequal sizes may be drawn anew in each replicate, and each number of slots is compiled anew.
-    slots = 1 if (sizes == sizes[0]).all() else 1 << int(sizes.max() - 1).bit_length()
-    return _layout(lane, np.zeros_like(lane), slots)
+    _, lane[is_nested], sizes = np.unique(component[is_nested], return_inverse=True, return_counts=True)
+    if (sizes == sizes[0]).all():
+        return _layout(lane, np.zeros_like(lane))
+    # Each pattern is compiled anew, and the sizes may be drawn anew in each replicate. So pack the sets into lanes of
+    # a round length: any two lanes in a row are then more than half full.
+    slots, packed, filled = 1 << int(sizes.max() - 1).bit_length(), [], 0
+    for size in sizes.tolist():
+        filled += size + (-filled % slots if filled % slots + size > slots else 0)
+        packed.append((filled - 1) // slots)
+    lane[is_nested] = np.array(packed)[lane[is_nested]]
+    return _layout(lane, np.zeros_like(lane), slots, 2 * int(sizes.sum()) // slots + 1)
 
 
 def _at_latent(model: Density, latent: tuple[str, ...]) -> tuple[Callable[[jax.Array], Any], jax.Array]:

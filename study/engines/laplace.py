@@ -235,6 +235,7 @@ def _weigh_batch(
     points = aim.proposal, jnp.resize(probes, (length, probes.shape[1])), blank
     points, (latent, potentials) = jax.lax.fori_loop(0, 2, turn, (points, (at_mode if keeps_latent else None, blank)))
     parameters, latent = points[1][:count], (latent if keeps_latent else at_mode)[:count]
+    reported: Any
     if whole:
         reported = jax.vmap(marginal.position)(parameters, latent)
     elif survey.varies_with(survey.discrete).any():

@@ -82,7 +82,7 @@ class MaximumLikelihood(GeneralEngine):
             for some, chosen in self._integrations(whole, survey, cases):
                 for alike, integration, placed in patterns_of(chosen, take(cases, some)):
                     for fitting, checked in self._checked(integration, placed):
-                        yield rows[some[alike[fitting]]], (integration, checked)
+                        yield rows[some][alike][fitting], (integration, checked)
 
     def _integrations(
         self, whole: Integration, survey: Survey, cases: Case

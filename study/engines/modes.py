@@ -61,7 +61,9 @@ def find_modes(integration: Integration, cases: Case, accuracy: Accuracy, starts
         is_open = ~is_minimum(first, accuracy)
     if not is_open.any():
         return modes
-    further = _with_further_searches(integration, *take((cases, first), is_open), accuracy, starts, iterations)
+    further = _with_further_searches(
+        integration, take(cases, is_open), take(first, is_open), accuracy, starts, iterations
+    )
     if is_open.all():
         return further
     modes = jax.tree.map(np.copy, modes)

@@ -32,7 +32,7 @@ def routes(target: Target, data: Data) -> Iterator[tuple[np.ndarray, tuple[Integ
             elif integration.is_gaussian:
                 yield rows[alike], (integration, placed)
             else:
-                yield from ((rows[alike[some]], (integration, each)) for some, each in with_blocks(integration, placed))
+                yield from ((rows[alike][some], (integration, each)) for some, each in with_blocks(integration, placed))
 
 
 def _worth_integrating(target: Target, survey: Survey, data: Data) -> tuple[str, ...] | None:

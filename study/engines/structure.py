@@ -88,7 +88,8 @@ def cases_of(target: Target, data: Data) -> Iterator[tuple[np.ndarray, Case]]:
         for name, values in data.items()
         if isinstance(values, np.ndarray) and values.dtype.kind in "iu" and values[0].size >= _LEAST_ROWS_IN_A_VIEW
     }
-    for rows, found in with_views(indices) if indices else [(np.arange(rows_in(data)), {})]:
+    groups: Any = with_views(indices) if indices else [(np.arange(rows_in(data)), {})]
+    for rows, found in groups:
         views = {name: view for name, view in found.items() if isinstance(view, View) and any(view.strides)}
         cases = Case(data if len(rows) == rows_in(data) else take(data, rows), views)
         if not survey_of(target, take(data, 0)).discrete:
@@ -110,8 +111,8 @@ def patterns_of(integration: Integration, cases: Case) -> Iterator[tuple[np.ndar
         for rows, pattern, places, colouring in _refined(integration, sites, take(cases, alike), layout):
             ends = np.cumsum([site.size for site in sites.values()])[:-1]
             for some, views in with_views(dict(zip(sites, np.split(places, ends, axis=1), strict=True))):
-                placed = take(cases, alike[rows[some]])._replace(places=views, colouring=take(colouring, some))
-                yield alike[rows[some]], replace(integration, pattern=pattern), placed
+                placed = take(cases, alike[rows][some])._replace(places=views, colouring=take(colouring, some))
+                yield alike[rows][some], replace(integration, pattern=pattern), placed
 
 
 def _layouts(
