@@ -29,7 +29,7 @@ class Outset(NamedTuple):
     guide: Guide | None
 
 
-class Leg(NamedTuple):
+class Stint(NamedTuple):
     """What a chain is to do."""
 
     number: Any
@@ -53,7 +53,14 @@ class Run(NamedTuple):
 
 
 def run_chain(
-    target: Target, samples: int, depth: int, bits: jax.Array, case: Case, chain: jax.Array, outset: Outset, leg: Leg
+    target: Target,
+    samples: int,
+    depth: int,
+    bits: jax.Array,
+    case: Case,
+    chain: jax.Array,
+    outset: Outset,
+    stint: Stint,
 ) -> Run:
     model, key = Density(target, case), fast_key(bits)
     potential = model.potential if outset.guide is None else recentred_potential(model, outset.guide)
@@ -74,20 +81,20 @@ def run_chain(
         adapt_mass_matrix=False,
         trajectory_length=None,
         max_tree_depth=(min(depth, _ROUGH_DEPTH), depth),
-        rng_key=jax.random.fold_in(jax.random.fold_in(key, chain), _STARTS_TO_TRY + leg.number),
+        rng_key=jax.random.fold_in(jax.random.fold_in(key, chain), _STARTS_TO_TRY + stint.number),
     )
 
     def advance(index: jax.Array, carry: tuple[Any, ...]) -> tuple[Any, ...]:
         state, tuning, kept, divergent = carry
         # The sampler keeps to the lesser depth while it believes itself to be warming up.
         tuned = state.adapt_state._replace(step_size=jnp.exp(tuning.log_step))
-        state = transition(state._replace(i=jnp.where(leg.is_rough, 0, 1).astype(state.i.dtype), adapt_state=tuned))
-        slot = jnp.minimum(index, index * samples // leg.length)
+        state = transition(state._replace(i=jnp.where(stint.is_rough, 0, 1).astype(state.i.dtype), adapt_state=tuned))
+        slot = jnp.minimum(index, index * samples // stint.length)
         draw = state.z, state.z_grad, state.potential_energy
         kept = tuple(rows.at[slot].set(row) for rows, row in zip(kept, draw, strict=True))
         return (
             state,
-            tuning.after(jnp.nan_to_num(state.accept_prob - leg.acceptance), index),
+            tuning.after(jnp.nan_to_num(state.accept_prob - stint.acceptance), index),
             kept,
             divergent + state.diverging,
         )
@@ -95,10 +102,10 @@ def run_chain(
     tuning = _Tuning(jnp.log(outset.step), jnp.log(outset.step), jnp.zeros(()), jnp.zeros(()))
     kept = jnp.zeros((samples, model.size)), jnp.zeros((samples, model.size)), jnp.zeros(samples)
     _, tuning, (moves, gradients, potentials), divergent = jax.lax.fori_loop(
-        0, leg.length, advance, (state, tuning, kept, 0)
+        0, stint.length, advance, (state, tuning, kept, 0)
     )
     start = outset._replace(position=centre, metric=metric)
-    return Run(start, moves, gradients, potentials, divergent / leg.length, jnp.exp(tuning.mean))
+    return Run(start, moves, gradients, potentials, divergent / stint.length, jnp.exp(tuning.mean))
 
 
 class _Tuning(NamedTuple):

@@ -28,7 +28,7 @@ Test = Callable[[np.ndarray, np.ndarray], bool]
 """Whether each latent value, given its lane and step (-1 in the border), is linked only to steps beside its own."""
 
 
-class Layout(NamedTuple):
+class Placement(NamedTuple):
     pattern: Pattern
     places: np.ndarray
     """Where in it each latent value stands."""
@@ -54,7 +54,7 @@ class _Axes(NamedTuple):
     time: int | None
 
 
-def cheapest_layout(shapes: Shapes, in_border: tuple[str, ...], holds: Test) -> Layout:
+def cheapest_layout(shapes: Shapes, in_border: tuple[str, ...], holds: Test) -> Placement:
     """`shapes` are those of the latent sites, in the order of their coordinates."""
     candidates = sorted((name for name in shapes if name not in in_border), key=lambda name: -math.prod(shapes[name]))
     best = _layout(*_places(shapes, {}, 1))
@@ -117,7 +117,7 @@ def _places(shapes: Shapes, placed: Mapping[str, _Axes], order: int) -> tuple[np
     return np.concatenate(lanes), np.concatenate(steps)
 
 
-def _layout(lane: np.ndarray, step: np.ndarray, least_slots: int = 1, least_lanes: int = 0) -> Layout:
+def _layout(lane: np.ndarray, step: np.ndarray, least_slots: int = 1, least_lanes: int = 0) -> Placement:
     inside, border, lanes = np.flatnonzero(lane >= 0), np.flatnonzero(lane < 0), max(int(lane.max()) + 1, least_lanes)
     inside = inside[np.argsort((step * lanes + lane)[inside], kind="stable")]
     block = (step * lanes + lane)[inside]
@@ -126,10 +126,10 @@ def _layout(lane: np.ndarray, step: np.ndarray, least_slots: int = 1, least_lane
     places = np.empty(len(lane), int)
     places[inside] = (step[inside] * pattern.slots + slot) * lanes + lane[inside]
     places[border] = pattern.cells + np.arange(len(border))
-    return Layout(pattern, places)
+    return Placement(pattern, places)
 
 
-def nested_layout(is_nested: np.ndarray, members: np.ndarray) -> Layout:
+def nested_layout(is_nested: np.ndarray, members: np.ndarray) -> Placement:
     """One block for each set of values that terms link together, as they do a school and its classes.
 
     `members` (colour, term) are the values that each term involves. Those that are not nested stay in the border.

@@ -12,7 +12,7 @@ from .banded import Colouring, Pattern
 from .base import Target
 from .density import is_gaussian
 from .find_forest import find_forests
-from .find_pattern import Layout, cheapest_layout, is_banded, labels_of_terms, nested_layout
+from .find_pattern import Placement, cheapest_layout, is_banded, labels_of_terms, nested_layout
 from .lanes import over_lanes, put, rows_in, take
 from .survey import Survey, Unknown, coordinates_of, survey_of
 from .unconstrained import Case
@@ -117,7 +117,7 @@ def patterns_of(integration: Integration, cases: Case) -> Iterator[tuple[np.ndar
 
 def _layouts(
     integration: Integration, sites: Mapping[str, Unknown], cases: Case
-) -> Iterator[tuple[np.ndarray, Layout]]:
+) -> Iterator[tuple[np.ndarray, Placement]]:
     left = np.arange(rows_in(cases))
     while left.size:
         alike = left
@@ -137,7 +137,7 @@ def _layouts(
 
 
 def _refined(
-    integration: Integration, sites: Mapping[str, Unknown], cases: Case, layout: Layout
+    integration: Integration, sites: Mapping[str, Unknown], cases: Case, layout: Placement
 ) -> Iterator[tuple[np.ndarray, Pattern, np.ndarray, Colouring | None]]:
     """Rows, with their pattern, places and colouring. The last takes a border's place in the cost, where there is one.
 

@@ -1,4 +1,4 @@
-"""Move the chains of many data sets along, and tune them between legs. Arrays lead with (data set, chain)."""
+"""Move the chains of many data sets along, and tune them between stints. Arrays lead with (data set, chain)."""
 
 import math
 from collections.abc import Callable
@@ -9,15 +9,15 @@ import jax
 import numpy as np
 
 from .base import Target
-from .chain import Leg, Outset, Run, run_chain
+from .chain import Outset, Run, Stint, run_chain
 from .lanes import over_lanes, take
 from .metric import Metric
 from .recentring import Guide, guide_from, hierarchical_sites, written_positions
 from .survey import coordinates_of, survey_of
 from .unconstrained import Case
 
-_APART, _POOLED, _FOR_STEP = (0.08, 0.12, 0.2), (0.15, 0.3), 0.15  # the legs, as shares of the warm-up
-_LEGS = len(_APART) + len(_POOLED) + 2
+_APART, _POOLED, _FOR_STEP = (0.08, 0.12, 0.2), (0.15, 0.3), 0.15  # the stints, as shares of the warm-up
+_STINTS = len(_APART) + len(_POOLED) + 2
 _MOST_DRAWS_FOR_METRIC, _DRAWS_FOR_GUIDE = 64, 30  # from each chain
 _HIGHEST = 1e300
 _TRAPPED = 10.0  # in log density for each coordinate, which is more than a mode's width could make up
@@ -52,21 +52,23 @@ class Chains:
             starts, Metric.diagonal(unknown), _usual_step(unknown), Guide(unknown, unknown) if has_guide else None
         )
         for number, share in enumerate(_APART):
-            draws = self._leg(outset, Leg(number, math.ceil(share * self.warmup), acceptance, number < len(_APART) - 1))
+            draws = self._stint(
+                outset, Stint(number, math.ceil(share * self.warmup), acceptance, number < len(_APART) - 1)
+            )
             outset = draws.end._replace(metric=draws.end.metric.refitted(*_centred(draws)), step=_usual_step(unknown))
         return draws._replace(end=outset)
 
     def continued(self, before: Draws, acceptance: np.ndarray, attempt: int) -> Draws:
         """The rest of the warm-up, with what is learnt pooled over chains, and then the draws."""
-        draws, outset, first = before, _pooled(before), len(_APART) + attempt * _LEGS
+        draws, outset, first = before, _pooled(before), len(_APART) + attempt * _STINTS
         if outset.guide is not None:
             outset = self._recentred(before, outset)
         for number, share in enumerate((*_POOLED, _FOR_STEP), first):
             outset = outset if number == first else _pooled(draws)
-            draws = self._leg(outset, Leg(number, math.ceil(share * self.warmup), acceptance, _is_trapped(draws)))
+            draws = self._stint(outset, Stint(number, math.ceil(share * self.warmup), acceptance, _is_trapped(draws)))
         outset = take(draws.end, _rescued(draws))
         step = np.exp(np.log(outset.step).mean(1, keepdims=True)) + 0 * outset.step
-        return self._leg(outset._replace(step=step), Leg(number + 1, self.samples * 4**attempt, np.nan, False))
+        return self._stint(outset._replace(step=step), Stint(number + 1, self.samples * 4**attempt, np.nan, False))
 
     def written(self, draws: Draws) -> np.ndarray:
         """The positions in the model's own coordinates."""
@@ -86,16 +88,16 @@ class Chains:
         metric = Metric.diagonal(np.where(is_recentred, 1, outset.metric.scales))
         return Outset(np.where(is_recentred, 0, outset.position), metric, _usual_step(outset.position), guide)
 
-    def _leg(self, outset: Outset, leg: Leg) -> Draws:
+    def _stint(self, outset: Outset, stint: Stint) -> Draws:
         count, chains = outset.step.shape
         row, chain = np.divmod(np.arange(count * chains), chains)
-        legs = Leg(*(np.broadcast_to(each, (count, chains)).ravel() for each in leg))
-        lanes = *take((self.bits, self.cases), row), chain, take(outset, (row, chain)), legs
+        stints = Stint(*(np.broadcast_to(each, (count, chains)).ravel() for each in stint))
+        lanes = *take((self.bits, self.cases), row), chain, take(outset, (row, chain)), stints
         run: Run = jax.tree.map(
             lambda array: array.reshape(count, chains, *array.shape[1:]),
             over_lanes(run_chain, (self.target, self.samples, self.depth), *lanes),
         )
-        start, kept = run.start, np.s_[:, :, : leg.length]
+        start, kept = run.start, np.s_[:, :, : stint.length]
         with np.errstate(all="ignore"):
             positions = start.position[:, :, None] + start.metric.moves(run.moves[kept])
             gradients = start.metric.gradients(run.gradients[kept][:, :, _for_metric(positions)])
