@@ -42,6 +42,12 @@ def crossed(visits, offset, covariates, bird, day, observer):
     sample("visits", dist.Poisson(jnp.exp(log_mean + offset + scaled("row", len(visits)))), obs=visits)
 
 
+def timed(method, sets):
+    """Milliseconds a fit and its ESS, once every fallback that these data need has been compiled."""
+    measure(method, sets)
+    return measure(method, sets)[1:3]
+
+
 def compare(work, by_hand, general):
     """Each is milliseconds a fit, and its ESS."""
     (ours, our_ess), (theirs, their_ess) = by_hand, general
@@ -61,15 +67,15 @@ if __name__ == "__main__":
         ("glmm", counts_nuts.glmm, Laplace(starts=1)),
         ("mem", counts_nuts.measurement_error, Laplace(starts=1)),
     ):
-        plain, some = Model(model, engine, quantities=["r2"], integrate=["noise"]), sets[:: 1 if engine is ML else 5]
-        compare(name, measure(STUDY.methods[name], some)[1:3], measure(plain, some)[1:3])
+        plain = Model(model, engine, quantities=["r2"], integrate=["noise"])
+        compare(name, timed(STUDY.methods[name], sets), timed(plain, sets))
 
     generator = np.random.default_rng(0)
     rates = np.exp(2 + generator.normal(0, 0.3, (60, 1, 32)) + generator.normal(0, 0.3, (60, 4, 32)))
     sets = [{"count": generator.poisson(rate), "watched": np.ones(rate.shape, bool)} for rate in rates]
     plain = Model(repeated, ML, quantities=["sd_among"], integrate=["among", "within"])
     planners = count_study("repeatability", {}, "ml").methods["repeatability"]
-    compare("a plan's fit", measure(planners, sets)[1:3], measure(plain, sets)[1:3])
+    compare("a plan's fit", timed(planners, sets), timed(plain, sets))
 
     rows = counts_fit.simulate(1500)
     with tempfile.TemporaryDirectory() as folder:

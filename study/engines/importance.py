@@ -44,7 +44,10 @@ def summarise_weighted(draws: np.ndarray, weights: np.ndarray, converged: np.nda
         draws = np.where(weights[lanes] > 0, np.moveaxis(draws, 1, -1).copy(), 0)  # far out, a quantity may overflow
         mean = (weights[lanes] * draws).sum(-1)
         ess = effective_sample_size(weights)[lanes] + np.zeros_like(mean)
-        sd = np.sqrt((weights[lanes] * (draws - mean[..., None]) ** 2).sum(-1) * ess / (ess - 1))
+        squares = weights[lanes] * (draws - mean[..., None]) ** 2
+        sd = np.sqrt(squares.sum(-1) * ess / (ess - 1))
+        # Heavy weights in a quantity's own tail make its mean less precise than the weights alone suggest.
+        ess = np.fmin(ess, squares.sum(-1) / (weights[lanes] * squares).sum(-1))
     order = np.argsort(draws)
     below = np.take_along_axis(weights[lanes], order, -1).cumsum(-1)
     ranks = np.stack([(below >= level).argmax(-1) for level in (0.5, *INTERVAL)], -1)

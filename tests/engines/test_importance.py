@@ -4,7 +4,7 @@ import pytest
 from arviz_stats.base import array_stats
 from scipy import stats
 
-from study.engines.importance import pareto_smooth, resample
+from study.engines.importance import pareto_smooth, resample, summarise_weighted
 from study.engines.proposal import Proposal, draw
 from study.engines.splitmix import fast_key
 
@@ -16,6 +16,13 @@ def test_pareto_smoothing_agrees_with_arviz(spread):
     theirs, their_shape = array_stats.psislw(-log_weights)
     np.testing.assert_allclose(shape, their_shape, atol=1e-6)
     np.testing.assert_allclose(weights, np.exp(theirs), rtol=1e-6)
+
+
+def test_the_ess_is_that_of_the_mean_where_the_weights_grow_in_its_tail():
+    draws = np.random.default_rng(0).normal(0, 0.9, (2000, 1000))
+    weights = np.exp(stats.norm.logpdf(draws) - stats.norm(0, 0.9).logpdf(draws))
+    summary = summarise_weighted(draws, weights / weights.sum(1, keepdims=True), np.ones(2000, bool), median=False)
+    assert summary.ess.mean() == pytest.approx(1 / summary.estimate.var(), rel=0.1)
 
 
 def test_resampling_repeats_each_draw_as_its_weight_says():
