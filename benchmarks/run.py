@@ -20,7 +20,6 @@ BENCHMARKS = (
     "counts_fit 15000 --no-peer",
     "movement_fit",
     "track_reader 50000 500000",
-    "own_study",
     "efficiency",
     "features",
     "scale",
