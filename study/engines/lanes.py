@@ -24,6 +24,12 @@ compiling: ContextVar[Callable[[str], AbstractContextManager[Any]]] = ContextVar
 """Entered while a program of this name is compiled, so that processes which share a cache can take turns."""
 
 
+def on_accelerator() -> bool:
+    """Whether work goes to one now. `jax.default_backend` alone overlooks a chosen device."""
+    chosen = jax.config.values["jax_default_device"] or jax.default_backend()
+    return getattr(chosen, "platform", chosen) != "cpu"
+
+
 def numbers_in(arrays: Any) -> int:
     return max(1, sum(array.size for array in jax.tree.leaves(arrays)))
 
@@ -61,7 +67,7 @@ def over_lanes(function: Callable[..., Any], static: tuple[Hashable, ...], *arra
     """
     arrays = jax.tree.map(np.asarray, arrays)
     count = rows_in(arrays)
-    if jax.default_backend() != "cpu":
+    if on_accelerator():
         padded = np.arange(1 << (count - 1).bit_length()) % count
         return take(_side_by_side(function, static, take(arrays, padded)), np.arange(count))
     block = lanes_for(numbers_in(arrays) // count, most_in_call)

@@ -15,7 +15,7 @@ from .base import Target
 from .diagnostics import STUDIES
 from .importance import effective_sample_size, pareto_smooth, resample, summarise_weighted
 from .lanes import lanes_for, over_lanes, put, take
-from .latent_draws import weighed_draw
+from .latent_draws import border_shift, weighed_draw
 from .marginal import Marginal
 from .model_checks import GeneralEngine
 from .modes import ROUGH, Modes, find_modes
@@ -216,8 +216,10 @@ def _weigh_batch(
     of_latent, of_states = jax.random.split(key, (2, length))
     keeps_latent = whole or survey.varies_with([*integration.latent, *survey.discrete]).any()
 
+    shift = border_shift(marginal, aim.mode)
+
     def weighed(parameters: jax.Array, key: jax.Array) -> tuple[jax.Array | None, jax.Array]:
-        latent, potential = weighed_draw(marginal, parameters, aim.mode, key, attempt)
+        latent, potential = weighed_draw(marginal, parameters, aim.mode, shift, key, attempt)
         return latent if keeps_latent else None, potential
 
     def drawn(potentials: jax.Array) -> tuple[Proposal, jax.Array, jax.Array]:

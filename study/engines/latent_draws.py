@@ -17,13 +17,21 @@ _MOST_LANES_FOR_FOUR_NODES = 2000
 _LATTICE_SCALE = 1.6
 
 
+def border_shift(marginal: Marginal, mode: Point) -> jax.Array:
+    """Where blocks share a border, how far their skewness moves its mean from its mode, in standard coordinates."""
+    if not (marginal.model.case.blocks and marginal.pattern.border):
+        return jnp.zeros(0)
+    slope, factor = marginal.latent_slope(mode.position, mode.latent)
+    return -factor.whiten(marginal.pattern.split(slope))[1]
+
+
 def weighed_draw(
-    marginal: Marginal, parameters: jax.Array, near: Point, key: jax.Array, attempt: jax.Array
+    marginal: Marginal, parameters: jax.Array, near: Point, shift: jax.Array, key: jax.Array, attempt: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
     """Latent values, and minus the log of an unbiased estimate of the marginal density; NaN without a mode.
 
     Weighted by that estimate, the parameters and latent values together follow the true posterior. Each independent
-    block gets its own choice among several candidates.
+    block gets its own choice among several candidates, given one draw of any border that they share.
     """
     pattern = marginal.pattern
     if not pattern:
@@ -32,15 +40,21 @@ def weighed_draw(
     tolerance = _LAST_STEP * pattern.size / 16.0**attempt
     mode = marginal.mode(parameters, marginal.predicted(near, parameters), tolerance, _MOST_ITERATIONS)
     centre, volume = mode.values + mode.step, mode.factor.half_log_determinant()
-    of_values, of_choices = jax.random.split(key)
+    of_values, of_choices, of_border = jax.random.split(key, 3)
     if marginal.integration.is_gaussian:
         normals = pattern.split(jax.random.normal(of_values, centre.shape))
         return centre + pattern.join(mode.factor.colour(normals)), marginal.joint(parameters, centre) + volume
 
     blocks = pattern.lanes if marginal.model.case.blocks else 1
-    is_divided = blocks * pattern.block_size == pattern.size
+    own = pattern._replace(border=pattern.border - len(shift))
+    is_divided = blocks * pattern.block_size == own.size
     has_lattice = is_divided and blocks > _LEAST_LANES_FOR_LATTICE.get(pattern.block_size, np.inf)
-    pairs, pair = (_lattice if has_lattice else _mirrored)(pattern, of_values, attempt)
+    pairs, own_pair = (_lattice if has_lattice else _mirrored)(own, of_values, attempt)
+    border = jax.random.normal(of_border, shift.shape)
+
+    def pair(number: jax.Array) -> list[jax.Array]:
+        parts = zip(own_pair(number), (border + shift, -(border**2) / 2), strict=True)
+        return [jnp.hstack([each, jnp.tile(shared, (2, 1))]) for each, shared in parts]
 
     def add(number: jax.Array, state: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
         total, chosen = state

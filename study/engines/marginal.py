@@ -52,6 +52,7 @@ class Marginal:
         if case.colouring:
             self._seeds, self._entries = case.colouring.seeds(), case.colouring.entries(self.pattern)
         self._gradient = jax.jit(jax.value_and_grad(lambda latent, parameters: self.joint(parameters, latent)))
+        self._height = jax.jit(self._height_and_expansion)
 
     def by_site(self, parameters: jax.Array, latent: jax.Array) -> Sites:
         free, pieces = self.model.free, split(parameters, self._parameters)
@@ -149,16 +150,16 @@ class Marginal:
         if not self.pattern:
             return derivatives(self.model.potential, parameters)
         mode = self.mode(parameters, self.predicted(near, parameters), _EXACT, _MOST_ITERATIONS)
-        latent, height = mode.values + mode.step, jax.jit(self._height)
+        latent = mode.values + mode.step
         multiplier = None
         if self.integration.is_gaussian:
             factor = mode.factor
         else:
-            slope, (_, factor) = jax.grad(height, argnums=1, has_aux=True)(parameters, latent)
+            slope, factor = self.latent_slope(parameters, latent)
             multiplier = self.solve(factor, slope)
 
         def lagrangian(parameters: jax.Array, latent: jax.Array) -> jax.Array:
-            value, (gradient, _) = height(parameters, latent)
+            value, (gradient, _) = self._height(parameters, latent)
             return value if multiplier is None else value - (multiplier * gradient).sum()
 
         pulls = jax.jacfwd(lambda parameters: self._gradient(latent, parameters)[1])(parameters)
@@ -169,7 +170,12 @@ class Marginal:
         value = jnp.where(mode.decrement < _NEAR, value, jnp.inf)
         return finite_point(Point(parameters, latent, drift, value, slopes[0], (hessian + hessian.T) / 2))
 
-    def _height(self, parameters: jax.Array, latent: jax.Array) -> tuple[jax.Array, tuple[jax.Array, Factor]]:
+    def latent_slope(self, parameters: jax.Array, latent: jax.Array) -> tuple[jax.Array, Factor]:
+        """How the marginal potential changes with the latent values that are taken for the mode; and the factor."""
+        slope, (_, factor) = jax.grad(self._height, argnums=1, has_aux=True)(parameters, latent)
+        return slope, factor
+
+    def _height_and_expansion(self, parameters: jax.Array, latent: jax.Array) -> tuple[jax.Array, Any]:
         """The marginal potential if these latent values are the mode; and the gradient and Hessian in them."""
         potential, gradient, hessian = self.expansion(parameters, latent)
         factor = Factor.of(hessian)
@@ -204,7 +210,8 @@ class Marginal:
             log_densities = jnp.where(self._is_unused, 0, log_densities)
         lanes, terms = self.pattern.lanes, self.model.terms(self.by_site(parameters, latent))
         sums = sum(sum_by(each, block, lanes) for each, block in zip(terms, blocks, strict=True))
-        return sums - log_densities.reshape(-1, lanes).sum(0), latent
+        of_cells, of_border = self.pattern.split(log_densities)
+        return sums - of_cells.sum((0, 1, 2)) - of_border.sum() / lanes, latent
 
 
 def _positive_factor(hessian: Hessian, is_finite: jax.Array) -> tuple[Factor, jax.Array]:

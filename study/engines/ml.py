@@ -153,7 +153,8 @@ class MaximumLikelihood(GeneralEngine):
 
     def _is_approximation_poor(self, integration: Integration, cases: Case, modes: Modes, local: Local) -> np.ndarray:
         """It is checked wherever quadrature is possible, unless `points` was chosen."""
-        points = integration.pattern and not self.points and _POINTS_TO_CHECK.get(integration.pattern.block_size)
+        pattern = integration.pattern
+        points = pattern and not pattern.border and not self.points and _POINTS_TO_CHECK.get(pattern.block_size)
         shift = np.zeros(rows_in(cases))
         for rows, some in with_blocks(integration, cases) if points and not integration.is_gaussian else ():
             if some.blocks:

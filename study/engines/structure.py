@@ -20,6 +20,7 @@ from .views import View, with_views
 
 _LEAST_ROWS_IN_A_VIEW = 12  # fewer could be regular by chance, and each view is compiled anew
 _LEAST_BORDER_TO_NEST = 64  # a shorter one costs little, and is the same in every replicate
+_LEAST_BLOCKS_WITH_BORDER = 64  # fewer are quicker to weigh as a whole
 _MOST_COLOURS = 8
 _ROWS_IN_A_CALL = 64
 
@@ -179,12 +180,14 @@ def _labels_of_terms(integration: Integration, cases: Case, count: int, labels: 
 
 
 def with_blocks(integration: Integration, cases: Case) -> Iterator[tuple[np.ndarray, Case]]:
-    """Rows of the cases, and those with the block of each term where the latent values fall into independent blocks."""
+    """Rows of the cases, and those with the block of each term where the lanes are independent given the border."""
     pattern, rows = integration.pattern, np.arange(rows_in(cases))
-    if pattern is None or pattern.border or pattern.lanes == 1:
+    if pattern is None or pattern.lanes < (_LEAST_BLOCKS_WITH_BORDER if pattern.border else 2):
         yield rows, cases
         return
-    found, is_mixed = _labels_of_terms(integration, cases, pattern.lanes, places_in(integration, cases) % pattern.lanes)
+    places = places_in(integration, cases)
+    lanes = np.where(places < pattern.cells, places % pattern.lanes, -1)
+    found, is_mixed = _labels_of_terms(integration, cases, pattern.lanes, lanes)
     if is_mixed.any():
         yield rows[is_mixed], take(cases, is_mixed)
     if (rows := rows[~is_mixed]).size:

@@ -1,5 +1,6 @@
 """Against long runs of NumPyro's own MCMC and of Stan, whose summaries are kept in benchmarks/zoo/reference."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
@@ -7,7 +8,7 @@ import pandas as pd
 import pytest
 from numpyro import handlers, plate, sample
 from scipy import stats
-from scipy.special import softmax
+from scipy.special import expit, softmax
 
 from study import Model
 from study.definition import Trouble
@@ -94,6 +95,28 @@ def test_thousands_of_small_groups_need_no_sampler(fitted):
     assert tau.converged.all() and np.isnan(tau.rhat).all()
     assert tau.estimate.mean() == pytest.approx(mean, abs=4 * sd / np.sqrt(tau.ess.sum()))
     assert tau.sd.mean() == pytest.approx(sd, rel=0.06)
+
+
+def test_many_small_groups_crossed_with_a_few_observers_need_no_sampler(fitted):
+    def crossed(y):
+        tau = sample("tau", dist.HalfNormal(2))
+        bird, observer = sample("bird", dist.Normal(0, tau).expand([600])), sample("v", dist.Normal().expand([2, 1]))
+        sample("y", dist.Bernoulli(logits=bird + observer), obs=y)
+
+    answers, counts = np.array([[0, 1, 0, 1], [0, 0, 1, 1]]), np.array([330, 120, 50, 100])
+    method = Model(crossed, quantities=["tau", "v"], integrate=["v"])
+    y = np.stack([answers.repeat(counts, axis=1)] * SEEDS)
+    fit = method.fit(jax.random.split(jax.random.key(0), SEEDS), {"y": y})
+    grid = np.stack(np.meshgrid(np.linspace(0.5, 3.5, 50), np.linspace(-1.7, 0, 40), np.linspace(-2.8, -0.7, 40)))
+    grid, (nodes, masses) = grid.reshape(3, -1), np.polynomial.hermite_e.hermegauss(40)
+    logits = grid[0, :, None] * nodes + grid[1:, :, None]
+    chances = np.array([expit((2 * each - 1)[:, None, None] * logits).prod(0) @ masses for each in answers.T])
+    weights = softmax(counts @ np.log(chances) - grid[0] ** 2 / 8 - (grid[1:] ** 2).sum(0) / 2)
+    means, sds = grid @ weights, np.sqrt(np.diag(np.cov(grid, aweights=weights, ddof=0)))
+    ours = jax.tree.map(lambda tau, v: np.column_stack([tau, v[..., 0]]), fit["tau"], fit["v"])
+    assert ours.converged.all() and np.isnan(ours.rhat).all()
+    np.testing.assert_array_less(np.abs(ours.estimate.mean(0) - means), 4 * sds / np.sqrt(ours.ess.sum(0)))
+    np.testing.assert_allclose(ours.sd.mean(0), sds, rtol=0.06)
 
 
 @pytest.mark.parametrize(("engine", "trouble"), [("auto", Trouble.MODES), ("nuts", Trouble.CHAINS)])

@@ -11,7 +11,7 @@ import numpy as np
 from ...definition import INTERVAL, Data, Estimate, Estimates
 from ...engines.base import Engine, Target
 from ...engines.diagnostics import STUDIES, Thresholds, summarise
-from ...engines.lanes import take
+from ...engines.lanes import on_accelerator, take
 from ...errors import InputError
 from ...io.arguments import Range
 from ..model import Switching
@@ -85,7 +85,7 @@ class Gibbs(Engine):
 
     def fit(self, target: Target, keys: jax.Array, data: Data) -> Estimates:
         arrays, count = take(dict(data), slice(None)), len(keys)
-        together = 1 if jax.default_backend() == "cpu" else count
+        together = count if on_accelerator() else 1
         groups = [
             self._fit_together(target, keys[start], take(arrays, slice(start, start + together)))
             for start in range(0, count, together)
@@ -179,7 +179,7 @@ class Gibbs(Engine):
 
     def _groups(self, tracks: Tracks, pending: list[ChainRecord], last: _Groups, sweeps: int) -> _Groups:
         """The fits to advance side by side. A group of a new shape costs a compilation."""
-        if tracks.are_alike() and jax.default_backend() == "cpu":
+        if tracks.are_alike() and not on_accelerator():
             width = min(math.ceil(_LANES / (self.chains * len(pending[0].animals))), len(last[0]))
             return [(pending[start : start + width] * width)[:width] for start in range(0, len(pending), width)]
         spared = (cells_of(tracks, last[0]) - cells_of(tracks, pending)) * self.chains * sweeps
