@@ -166,6 +166,12 @@ class Factor(NamedTuple):
         pivots = _diagonal(self.inverse), _diagonal(self.corner_inverse[..., None])
         return -jnp.log(pivots[0]).sum() - jnp.log(pivots[1]).sum()
 
+    def rounding(self, hessian: Hessian) -> jax.Array:
+        """A generous bound on the error of that, from the digits that cancelled in each pivot."""
+        parts = (self.inverse, hessian.diagonal), (self.corner_inverse[..., None], hessian.corner[..., None])
+        in_cells, in_border = ((_diagonal(root) ** 2 * _diagonal(whole)).sum() for root, whole in parts)
+        return (in_cells + in_border) * 4 * np.finfo(float).eps
+
     def whiten(self, parts: Parts) -> Parts:
         """L⁻¹ times a vector."""
         chains = _forward(self.inverse, self.link, parts[0])

@@ -21,6 +21,7 @@ from .unconstrained import Case, irregular
 _DRIFT = 1.2  # the ratio by which a standard error changes in the last step, unless the maximum is a proper one
 _SETTLED = 0.01  # a decrement above which the next step says nothing of where a boundary is
 _STEPS_TO_BOUNDARY = 50
+_STEP_OF_AN_SD = 0.5  # towards zero, on the log scale; rounding can make it look shorter
 _RISE_OFF_BOUNDARY = 0.05
 _MOST_LATENT_AXES = 256
 _DRAWS_OF_STATES = 1000
@@ -83,7 +84,8 @@ def local_summary(integration: Integration, case: Case, best: Descent, rival: Po
     def with_latent(axes: jax.Array) -> jax.Array:
         return jnp.hstack([slopes @ axes, conditional])
 
-    leap = marginal.position(jnp.where(is_leaving, _STEPS_TO_BOUNDARY * step, 0), 0 * point.latent)
+    outwards = jnp.where(is_bounded, jnp.copysign(jnp.maximum(jnp.abs(step), _STEP_OF_AN_SD), step), step)
+    leap = marginal.position(jnp.where(is_leaving, _STEPS_TO_BOUNDARY * outwards, 0), 0 * point.latent)
     axes = jnp.concatenate([now.T @ directions, of_latent])
     far = 10 * np.sqrt(len(axes)) * axes
     others = jnp.stack([position, position + 2 * leap, marginal.position(rival.position, rival.latent)])

@@ -181,7 +181,9 @@ class Marginal:
         factor = Factor.of(hessian)
         if self.integration.points > 1:
             potential = self._by_quadrature(parameters, latent, factor, self.integration.points)
-        return potential + factor.half_log_determinant(), (gradient, factor)
+        # Where an SD is next to nothing, rounding could make a point look better than the maximum.
+        doubt = jnp.maximum(jax.lax.stop_gradient(factor).rounding(jax.lax.stop_gradient(hessian)) - _NEAR, 0)
+        return potential + factor.half_log_determinant() + doubt, (gradient, factor)
 
     def error(self, parameters: jax.Array, latent: jax.Array, points: int) -> jax.Array:
         """Of Laplace's approximation to the potential at this latent mode, by quadrature."""

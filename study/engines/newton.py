@@ -108,9 +108,9 @@ def descend(state: Descent, tried: Point, errand: Errand, is_bounded: Any, toler
         (tried, _quadratic(tried), old),
         (state.point, old, state.before),
     )
-    is_flattening = (state.stride >= 1) & (fall > 0.6 * old.decrement)
     # Further out on a boundary's plateau there is only rounding error, which latent values bring on sooner.
     deepest = FLAT / (10 if point.latent.size else 1000)
+    is_flattening = (state.stride >= 1) & (fall > 0.6 * old.decrement) & (quadratic.decrement > 10 * deepest)
     curvature = jnp.diag(point.hessian)
     is_outwards = (curvature > 0) & (quadratic.step * point.position > 0)
     is_parked = is_bounded & is_outwards & (curvature + jnp.abs(point.gradient) < deepest)

@@ -244,6 +244,22 @@ def test_a_centred_effect_has_its_interval_when_its_sd_is_zero(fitted):
     np.testing.assert_allclose(fit["mean"].sd, np.sqrt(variance / 10), rtol=1e-3)
 
 
+def test_no_fit_is_lost_to_rounding_where_a_centred_effect_vanishes_inside_another(fitted):
+    def nested(y):
+        mean, (upper, lower, noise) = sample("mean", dist.Normal()), (sample(k, dist.HalfNormal()) for k in "uls")
+        school = sample("school", dist.Normal(mean, upper).expand([12]))
+        sample("y", dist.Normal(sample("class", dist.Normal(school, lower).expand([3, 12])), noise), obs=y)
+
+    y = np.random.default_rng(0).normal(0.01, 0.0015, (200, 4, 3, 12))
+    fit = fitted(Model(nested, "ml", quantities=list("uls")), [{"y": each} for each in y])
+    assert all(each.converged.all() for each in fit.values())
+    # In a balanced design, the variances of the three strata are their mean squares, pooled into order.
+    squares = y.var(1, ddof=1).mean((1, 2)), 4 * y.mean(1).var(1, ddof=1).mean(1), 12 * y.mean((1, 2)).var(1)
+    strata = np.array([optimize.isotonic_regression(each, weights=[108, 24, 12]).x for each in np.transpose(squares)])
+    variances = np.diff(strata, prepend=0) / [1, 4, 12]
+    np.testing.assert_allclose(np.transpose([fit[k].estimate for k in "slu"]) ** 2, variances, atol=1e-9)
+
+
 def test_a_maximum_on_a_cliff_is_reached_but_not_called_converged(fitted):
     def endpoint(y):
         sample("y", dist.Uniform(0, sample("end", dist.Uniform(0, 20)), validate_args=True), obs=y)
