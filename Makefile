@@ -1,7 +1,5 @@
-# The newest Python that can make an environment; choose another with `make PYTHON=/path/to/python`.
-CANDIDATES = python3.14 python3.13 python3.12 $(wildcard $(addprefix $(HOME)/.pyenv/versions/,3.13.*/bin/python 3.12.*/bin/python)) python3.11 python3
-USABLE = import ensurepip, sys; sys.exit(sys.version_info < (3, 11))
-PYTHON ?= $(shell for python in $(CANDIDATES); do $$python -c '$(USABLE)' 2>/dev/null && echo $$python && break; done)
+# Choose another with `make PYTHON=/path/to/python`.
+PYTHON ?= python$(shell cat .python-version)
 VENV ?= .venv
 BIN = $(VENV)/bin
 
@@ -26,7 +24,7 @@ benchmark: $(VENV)/installed
 	$(BIN)/python benchmarks/run.py
 
 $(VENV)/installed: pyproject.toml constraints.txt
-	@test -x $(BIN)/python || test -n "$(PYTHON)" || { echo "Python 3.11 or later, with its venv module, is needed."; exit 1; }
+	@test -x $(BIN)/python || "$(PYTHON)" -c 'import ensurepip' || { echo "$(PYTHON), with its venv module, is needed."; exit 1; }
 	test -x $(BIN)/python || "$(PYTHON)" -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	touch $@

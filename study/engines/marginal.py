@@ -213,7 +213,8 @@ class Marginal:
         lanes, terms = self.pattern.lanes, self.model.terms(self.by_site(parameters, latent))
         sums = sum(sum_by(each, block, lanes) for each, block in zip(terms, blocks, strict=True))
         of_cells, of_border = self.pattern.split(log_densities)
-        return sums - of_cells.sum((0, 1, 2)) - of_border.sum() / lanes, latent
+        # JAX 0.12 fails to compile some programs that sum an empty slice.
+        return sums - of_cells.sum((0, 1, 2)) - (of_border.sum() / lanes if self.pattern.border else 0), latent
 
 
 def _positive_factor(hessian: Hessian, is_finite: jax.Array) -> tuple[Factor, jax.Array]:
