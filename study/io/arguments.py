@@ -3,6 +3,7 @@
 import inspect
 import math
 import os
+from annotationlib import Format
 from collections.abc import Callable, Container, Hashable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
@@ -104,7 +105,7 @@ def _read_signature(receiver: Any) -> inspect.Signature:
     try:
         return inspect.signature(receiver, eval_str=True)
     except NameError:  # an annotation that only a type checker, or only the driver, can see
-        return inspect.signature(receiver)
+        return inspect.signature(receiver, annotation_format=Format.FORWARDREF)
 
 
 _remembered_signature = lru_cache(maxsize=256)(_read_signature)

@@ -83,7 +83,7 @@ class LocalSite(Site):
                 silence_logs=logging.CRITICAL + 1,
                 memory_limit=memory_limit() // self.most_workers,
                 local_directory=cleanup.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)),
-                preload=["study.runner.worker"],
+                preload=["study.runner.worker", "study.runner.tls"],
             )
         )
         self.client = cleanup.enter_context(Client(self.cluster, set_as_default=False))

@@ -11,6 +11,7 @@ from distributed import Client, Future
 
 from ..errors import StudyError
 from ..io.arguments import checked
+from . import tls
 from .worker import StudyPlugin
 
 LOOPBACK_PAGES = "127.0.0.1:0"
@@ -38,6 +39,7 @@ class Site(ABC):
         self._cleanup = ExitStack()
 
     def __enter__(self) -> Self:
+        tls.dask_setup()
         with ExitStack() as cleanup:
             cleanup.enter_context(dask.config.set(DASK_SETTINGS))
             cleanup.enter_context(_quiet("distributed", "dask_jobqueue", "tornado", "asyncio"))

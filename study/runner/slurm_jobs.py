@@ -91,6 +91,7 @@ class SlurmSettings:
             ],
             "worker_extra_args": [
                 *("--no-dashboard", "--dashboard-address", LOOPBACK_PAGES),
+                *("--preload", "study.runner.tls", "--preload-nanny", "study.runner.tls"),
                 *("--lifetime", lifetime, "--lifetime-stagger", f"{margin // 4}s"),
             ],
         }
