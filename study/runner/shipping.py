@@ -3,7 +3,8 @@
 import io
 import marshal
 import sys
-from types import CodeType
+from annotationlib import Format, get_annotations
+from types import CodeType, FunctionType
 from typing import Any
 
 import cloudpickle
@@ -16,6 +17,11 @@ class _Pickler(cloudpickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, CodeType):  # cloudpickle would drop the file's name, which failure messages quote
             return marshal.loads, (marshal.dumps(value),)
+        if isinstance(value, FunctionType):
+            try:
+                get_annotations(value)
+            except NameError:  # cloudpickle evaluates them, even those that only a type checker can see
+                value.__annotations__ = get_annotations(value, format=Format.STRING)
         return super().reducer_override(value)
 
 
