@@ -22,7 +22,7 @@ def run(
     dry_run: bool = False,
     quiet: bool = False,
     **settings: Any,
-) -> "xr.Dataset | pd.DataFrame":
+) -> xr.Dataset | pd.DataFrame:
     """Run, resume or extend a design, and return its results as `load` does.
 
     design: a built-in name, a YAML file, or a `Study`.
@@ -41,14 +41,14 @@ def run(
     return load(checked.out)
 
 
-def load(store: FilePath) -> "xr.Dataset":
+def load(store: FilePath) -> xr.Dataset:
     """A lazy Dataset of `estimate`, `truth` and the rest, by cell, method_name, quantity, unit and replicate."""
     from .store.dataset import as_dataset
 
     return as_dataset(Store.open(store))
 
 
-def export(source: "FilePath | xr.Dataset") -> pd.DataFrame:
+def export(source: FilePath | xr.Dataset) -> pd.DataFrame:
     """One row for each estimate, from a store or from all or part of what `load` or `run` returned."""
     if isinstance(source, str | os.PathLike):
         return Store.open(source).estimates()

@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import signal
@@ -14,6 +15,7 @@ os.environ["PJRT_NPROC"] = "1"
 import jax
 
 jax.config.update("jax_enable_x64", True)
+gc.set_threshold(100_000)  # tracing makes many objects and little garbage
 
 
 @pytest.fixture(scope="session")

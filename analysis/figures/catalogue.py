@@ -132,7 +132,7 @@ def _slug(name: str) -> str:
     return re.sub(r"\W+", "_", name).strip("_")[:60] or "figure"
 
 
-def _write_own(maker: _Maker, store: "Store", stem: Path) -> list[Path]:
+def _write_own(maker: _Maker, store: Store, stem: Path) -> list[Path]:
     figure = (resolve_name(maker) if isinstance(maker, str) else maker)(store)
     if figure is None:
         for kind in FORMATS:  # the figure of an earlier, smaller design must not reach the report

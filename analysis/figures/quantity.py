@@ -42,7 +42,7 @@ class QuantityRows:
     rows: pd.DataFrame
 
     @classmethod
-    def each(cls, source: Source, table: pd.DataFrame) -> list["QuantityRows"]:
+    def each(cls, source: Source, table: pd.DataFrame) -> list[QuantityRows]:
         """One for each quantity that has any fit. Those that most methods estimate come first."""
         found = dict(iter(table.groupby("quantity")))
         every = [cls(source, name, found[name].reset_index(drop=True)) for name in source.quantities if name in found]

@@ -29,10 +29,10 @@ class Source:
     frames: Callable[[int], Iterable[pd.DataFrame]]
     include_unconverged: bool = True
     attrs: Mapping[str, Any] = field(default_factory=dict)
-    store: "Store | None" = None
+    store: Store | None = None
 
     @classmethod
-    def of_store(cls, store: "Store") -> Self:
+    def of_store(cls, store: Store) -> Self:
         methods, quantities = list(store.methods), list(store.quantities)
         return cls(store.path.name, store.cells, methods, quantities, store.frames, attrs=store.attrs, store=store)
 

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
@@ -20,7 +20,7 @@ from .tidy import read_tidy
 if TYPE_CHECKING:
     import xarray as xr
 
-SourceLike: TypeAlias = "TableSource | xr.Dataset"
+type SourceLike = TableSource | xr.Dataset
 """The path of a store, what `study.run` returned, or a tidy table."""
 
 
@@ -63,7 +63,7 @@ def open_source(
     return replace(opened.select(where or {}), include_unconverged=include_unconverged)
 
 
-def _open_results(source: "FilePath | xr.Dataset") -> Source:
+def _open_results(source: FilePath | xr.Dataset) -> Source:
     from study.store.reading import Store  # Zarr is slow to import, and a table does not need it
 
     if isinstance(source, str | os.PathLike):

@@ -69,7 +69,7 @@ def display(table: pd.DataFrame) -> Display:
     columns = []
     for name in names:
         if f"{name}_mcse" in table:
-            columns.append(list(map(with_error, table[name].tolist(), table[f"{name}_mcse"].tolist())))
+            columns.append(list(map(with_error, table[name].tolist(), table[f"{name}_mcse"].tolist(), strict=True)))
         else:
             columns.append([_cell(value, name in _ROUNDED) for value in table[name].tolist()])
     numeric = [pd.api.types.is_numeric_dtype(table[name]) for name in names]

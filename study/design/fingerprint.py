@@ -194,7 +194,7 @@ def _source(function: FunctionType) -> str:
         if function.__name__ == "<lambda>" or _was_edited(code):
             return _bytecode(code)
         return repr(_syntax(ast.parse(textwrap.dedent(inspect.getsource(code)))))
-    except (OSError, SyntaxError):
+    except OSError, SyntaxError:
         return _bytecode(code)
 
 

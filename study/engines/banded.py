@@ -97,7 +97,7 @@ class Hessian(NamedTuple):
     corner: jax.Array
 
     @classmethod
-    def of(cls, product: Callable[[jax.Array], jax.Array], pattern: Pattern) -> "Hessian":
+    def of(cls, product: Callable[[jax.Array], jax.Array], pattern: Pattern) -> Hessian:
         """From the function that multiplies a vector by it."""
         (steps, slots, lanes, border), colours = pattern, pattern.colours
         step, slot, _ = np.indices((steps, slots, lanes))
@@ -114,7 +114,7 @@ class Hessian(NamedTuple):
         return cls(with_step(own), link, edge, products[colours * slots :, pattern.cells :])
 
     @classmethod
-    def of_entries(cls, values: jax.Array, entries: jax.Array, pattern: Pattern) -> "Hessian":
+    def of_entries(cls, values: jax.Array, entries: jax.Array, pattern: Pattern) -> Hessian:
         """From values to add up in its upper triangle, which count twice on the diagonal. There is one step."""
         (_, slots, lanes, border), in_cells = pattern, pattern.cells * (pattern.slots + pattern.border)
         upper = sum_by(values.ravel(), entries.ravel(), in_cells + border**2)
@@ -122,11 +122,11 @@ class Hessian(NamedTuple):
         corner = upper[in_cells:].reshape(border, border)
         return cls(diagonal + transposed(diagonal), None, edge, corner + corner.T)
 
-    def plus_diagonal(self, parts: Parts) -> "Hessian":
+    def plus_diagonal(self, parts: Parts) -> Hessian:
         cells, border = np.eye(self.diagonal.shape[1])[..., None], np.eye(len(self.corner))
         return self._replace(diagonal=self.diagonal + parts[0] * cells, corner=self.corner + parts[1] * border)
 
-    def with_ridge(self, share: jax.Array) -> "Hessian":
+    def with_ridge(self, share: jax.Array) -> Hessian:
         """With a share of the typical diagonal entry added to each."""
         diagonal = jnp.append(_diagonal(self.diagonal), _diagonal(self.corner[..., None]))
         ridge = share * jnp.abs(diagonal).mean()
@@ -142,7 +142,7 @@ class Factor(NamedTuple):
     corner_inverse: jax.Array
 
     @classmethod
-    def of(cls, hessian: Hessian) -> "Factor":
+    def of(cls, hessian: Hessian) -> Factor:
         def eliminate(before: jax.Array, blocks: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, Any]:
             link = times(blocks[1], transposed(before))
             inverse = inverse_root(blocks[0] - times(link, transposed(link)))

@@ -117,7 +117,7 @@ class _Tuning(NamedTuple):
     error: jax.Array
     turns: jax.Array
 
-    def after(self, error: jax.Array, index: jax.Array) -> "_Tuning":
+    def after(self, error: jax.Array, index: jax.Array) -> _Tuning:
         turns = self.turns + (error * self.error < 0)
         log_step = self.log_step + 2 * error / (1 + turns / 2)
         return _Tuning(log_step, self.mean + (log_step - self.mean) * 3 / (index + 3), error, turns)

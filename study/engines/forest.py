@@ -43,7 +43,7 @@ class Tables(NamedTuple):
     """The sum of the terms that involve no discrete value in this data set."""
 
     @classmethod
-    def of(cls, terms_at: Callable[[jax.Array], list[jax.Array]], forest: Forest, states: int) -> "Tables":
+    def of(cls, terms_at: Callable[[jax.Array], list[jax.Array]], forest: Forest, states: int) -> Tables:
         depth, width = forest.states.shape
         runs = state_pairs(forest.place // width, states, linked=depth > 1)
         sums: Any = sum(

@@ -17,7 +17,7 @@ class Node:
     operation: str
     kind: Any
     """Its shape and type; None for several results, which are then taken apart."""
-    operands: Sequence["Node"] = ()
+    operands: Sequence[Node] = ()
     apply: Any = None
     settings: Mapping[str, Any] = field(default_factory=dict)
     varies: bool = False

@@ -20,7 +20,7 @@ class Metric(NamedTuple):
     stretches: Any
 
     @classmethod
-    def diagonal(cls, scales: np.ndarray) -> "Metric":
+    def diagonal(cls, scales: np.ndarray) -> Metric:
         *chains, size = scales.shape
         rank = size if size <= _MOST_FOR_FULL_RANK else _RANK
         return cls(scales, np.zeros((*chains, rank, size)), np.ones((*chains, rank)))
@@ -34,7 +34,7 @@ class Metric(NamedTuple):
         """From those in the standard coordinates."""
         return Metric(1 / self.scales, self.directions, 1 / self.stretches).moves(standard)
 
-    def refitted(self, moves: np.ndarray, gradients: np.ndarray) -> "Metric":
+    def refitted(self, moves: np.ndarray, gradients: np.ndarray) -> Metric:
         """To (draw, coordinate), each less its chain's mean. Where nothing moved, it stays as it is."""
         with np.errstate(all="ignore"):
             scales = ((moves**2).sum(-2) / (gradients**2).sum(-2)) ** 0.25

@@ -24,7 +24,7 @@ from .tracing import is_unobserved
 from .unconstrained import Case, Unconstrained, irregular, total
 
 _POINTS_COMPARED = 3
-_PRECISION = 1e-6  # of `betaln` in JAX 0.10, which NumPyro uses and we do not
+_PRECISION = 1e-6  # NumPyro's densities and ours round differently
 
 
 class GeneralEngine(Engine):

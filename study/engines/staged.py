@@ -129,7 +129,9 @@ def _as_view(shape: tuple[int, ...], indices: np.ndarray, axes: Any, sizes: tupl
         return None
     view = View.of(np.ravel_multi_index(tuple(columns - lows[:, None]), highs - lows))
     kept = [size for axis, size in enumerate(sizes) if axis not in axes.collapsed_slice_dims]
-    return view and partial(_viewed, view, tuple(map(slice, lows, highs)), axes, (*kept, *indices.shape[:-1]))
+    return view and partial(
+        _viewed, view, tuple(map(slice, lows, highs, strict=True)), axes, (*kept, *indices.shape[:-1])
+    )
 
 
 def _viewed(view: View, box: tuple[slice, ...], axes: Any, shape: tuple[int, ...], source: jax.Array) -> jax.Array:

@@ -39,7 +39,7 @@ class Integration:
     """Whether the latent values are sure to be normal given the parameters."""
 
     @classmethod
-    def of(cls, target: Target, survey: Survey, latent: tuple[str, ...], points: int = 1) -> "Integration":
+    def of(cls, target: Target, survey: Survey, latent: tuple[str, ...], points: int = 1) -> Integration:
         sites = survey.unknowns
         whitened = tuple(name for name in latent if sites[name].can_be_whitened and not sites[name].in_control_flow)
         return cls(replace(target, whitened=whitened), latent, points=points)

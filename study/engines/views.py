@@ -21,7 +21,7 @@ class View:
     strides: tuple[int, ...]
 
     @classmethod
-    def of(cls, index: np.ndarray) -> "View | None":
+    def of(cls, index: np.ndarray) -> View | None:
         """None unless the flattened index is that regular."""
         index = rest = np.ravel(index).astype(int)
         axes: list[tuple[int, int]] = []

@@ -41,7 +41,7 @@ class Chains:
     samples: int
     depth: int
 
-    def of(self, rows: np.ndarray) -> "Chains":
+    def of(self, rows: np.ndarray) -> Chains:
         return replace(self, bits=self.bits[rows], cases=take(self.cases, rows))
 
     def begun(self, starts: np.ndarray, acceptance: np.ndarray, *, recentre: bool) -> Draws:

@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 from unicodedata import normalize
 from zipfile import BadZipFile
 
@@ -17,7 +17,7 @@ import pandas as pd
 from ..errors import InputError, require_known
 from .arguments import FilePath
 
-TableSource: TypeAlias = FilePath | pd.DataFrame
+type TableSource = FilePath | pd.DataFrame
 _SEPARATORS = ",;\t|"
 _LINES_SEARCHED, _CHARACTERS_SEARCHED = 50, 100_000
 _ROWS_AT_A_TIME = 20_000

@@ -155,7 +155,7 @@ class RefractoryTable(NamedTuple):
     log_likelihoods: Any
 
     @classmethod
-    def of(cls, counts: np.ndarray, shape: float) -> "RefractoryTable":
+    def of(cls, counts: np.ndarray, shape: float) -> RefractoryTable:
         distinct = np.unique(counts)[:, None]
         means = (distinct + 0.5) * np.exp(np.linspace(-_REACH, _REACH, _KNOTS) / np.sqrt(shape * (distinct + 0.5)))
         return cls(shape, distinct[:, 0], np.log(np.maximum(renewal_probability(distinct, means, shape), 1e-300)))

@@ -45,7 +45,7 @@ class Formula:
     """The columns that make up each grouping factor."""
 
     @classmethod
-    def parse(cls, text: str) -> "Formula":
+    def parse(cls, text: str) -> Formula:
         if not isinstance(text, str) or text.count("~") != 1 or len(text) > _MOST_CHARACTERS:
             raise InputError(f"Cannot read the formula {str(text)[:200]!r}. {_EXAMPLE}")
         # formulae spells R's ^ as **, and knows only ASCII names unless they are quoted.
@@ -130,7 +130,7 @@ class Covariates:
     """For other values of the covariates."""
 
     @classmethod
-    def of(cls, terms: Sequence[Any], rows: pd.DataFrame) -> "Covariates":
+    def of(cls, terms: Sequence[Any], rows: pd.DataFrame) -> Covariates:
         _check_width(terms, rows)
         evaluated = _evaluated(terms or [Intercept()], rows)
         names = [label for term in evaluated.terms.values() for label in term.labels]

@@ -53,14 +53,14 @@ class Tracks(NamedTuple):
     """(fix,) anticlockwise from x to the first axis of the error, for fixes with a `time`"""
 
     @classmethod
-    def flattened(cls, **data: Any) -> "Tracks":
+    def flattened(cls, **data: Any) -> Tracks:
         """From arrays that may have further leading axes, such as (track, location)."""
         pairs = ("fixes", "scale", "df")
         given = {name: array for name, array in data.items() if array is not None}
         return cls(**{name: array.reshape((-1, 2) if name in pairs else -1) for name, array in given.items()})
 
     @classmethod
-    def stacked(cls, **data: Any) -> "Tracks":
+    def stacked(cls, **data: Any) -> Tracks:
         """From data sets along a leading axis, whose animals and times each count from 0."""
         count = len(data["animal"])
         for name, size in (("animal", data["step_length"][0].size), ("time", data["animal"][0].size)):
@@ -99,7 +99,7 @@ class Tracks(NamedTuple):
         counts = np.bincount(self.animal), np.bincount(self.animal[self.interpolation()[0]])
         return self.first.sum() == len(self.step_length) and not any(np.ptp(each) for each in counts)
 
-    def of_animals(self, animals: Any) -> "Tracks":
+    def of_animals(self, animals: Any) -> Tracks:
         """The tracks of the listed animals, in that order and renumbered. NumPy only."""
         starts = np.searchsorted(self.animal, np.arange(len(self.step_length) + 1))
         fix_starts = np.searchsorted(self.fix_times(), starts)

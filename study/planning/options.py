@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 import pandas as pd
 
@@ -18,7 +18,6 @@ from .aims import Aim
 
 STORES = "simulations-"
 """Starts the name of each store in a plan's folder."""
-_Record = TypeVar("_Record")
 MOST_CANDIDATES = 20_000
 EffortLevels = str | float | Iterable[Any]
 """One level, a list of them, "10,20,50", or the range "10:500"."""
@@ -58,7 +57,7 @@ def require_options(options: Mapping[str, Any], aims: Sequence[type[Aim]], *reco
         require_known(name, known, "option")
 
 
-def record(kind: type[_Record], options: Mapping[str, Any]) -> _Record:
+def record[Record](kind: type[Record], options: Mapping[str, Any]) -> Record:
     """From the options that name its fields."""
     return kind(**arguments_for(kind, options, "option"))
 

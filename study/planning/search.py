@@ -38,7 +38,7 @@ class Confirmation(NamedTuple):
     reading: Reading
 
 
-Steps = Generator[dict[int, range], dict[int, Reading], None]
+Steps = Generator[dict[int, range], dict[int, Reading]]
 """Asks for replicates of numbered candidates, and is sent their readings."""
 
 

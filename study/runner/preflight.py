@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -21,7 +21,6 @@ from .fitting import Fitter, element_names, summary_of
 from .simulation import Simulator, structure_of
 
 Outline = dict[str, tuple[int, ...]]
-Answer = TypeVar("Answer")
 
 _DATA_SETS_TRIED = 16
 _CELLS_TRIED = _DATA_SETS_COMPARED = 4
@@ -109,7 +108,7 @@ def _require_reproducible(simulator: Simulator, cells: Iterable[Levels]) -> None
             )
 
 
-def _first_answer(attempt: Callable[[Levels, int], Answer], trials: Iterable[tuple[Levels, int]]) -> Answer:
+def _first_answer[Answer](attempt: Callable[[Levels, int], Answer], trials: Iterable[tuple[Levels, int]]) -> Answer:
     errors = []
     for levels, replicate in trials:
         try:

@@ -27,10 +27,10 @@ class Simulated(NamedTuple):
     data: Data
     truth: Data
 
-    def take(self, index: Any) -> "Simulated":
+    def take(self, index: Any) -> Simulated:
         return Simulated(*({name: values[index] for name, values in part.items()} for part in self))
 
-    def numeric(self) -> "Simulated":
+    def numeric(self) -> Simulated:
         """For compiled methods: Series and lists as arrays, and no text or anything else that JAX cannot take.
 
         Arrays whose shapes differ stay as objects, which a method that takes them refuses until it gets them singly.

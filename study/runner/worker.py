@@ -33,7 +33,7 @@ class StudyPlugin(WorkerPlugin):
         self.versions = {library: version(library) for library in RESULT_LIBRARIES}
 
     @cached_property
-    def fitter(self) -> "Fitter":
+    def fitter(self) -> Fitter:
         import jax
 
         for library, expected in self.versions.items():

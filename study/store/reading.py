@@ -35,7 +35,7 @@ def read_attributes(path: Path) -> dict[str, Any]:
         is_ours = attributes["format"] == FORMAT
     except PermissionError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
-    except (OSError, ValueError, KeyError, TypeError):
+    except OSError, ValueError, KeyError, TypeError:
         is_ours = False
     if not is_ours:
         raise InputError(f"{path} holds something other than a study's store.")

@@ -67,7 +67,8 @@ def observation(tracks, psi=PSI):
     """The matrix and vector whose difference gives the fixes' standardised errors."""
     shares = np.maximum(1 - abs(tracks.time[:, None] - np.arange(len(FIRST))), 0)
     axes = [rotation(-angle) / (psi * scale[:, None]) for angle, scale in zip(tracks.angle, tracks.scale, strict=True)]
-    return np.vstack(list(map(np.kron, shares, axes))), np.concatenate(list(map(np.dot, axes, tracks.fixes)))
+    design, seen = map(np.kron, shares, axes, strict=True), map(np.dot, axes, tracks.fixes, strict=True)
+    return np.vstack(list(design)), np.concatenate(list(seen))
 
 
 def gaussian(tracks, transient, named=NAMED, psi=PSI):

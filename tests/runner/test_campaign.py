@@ -61,6 +61,19 @@ def test_a_bad_replicate_costs_only_itself_and_can_be_retried(toy, fitted_here, 
     pd.testing.assert_frame_equal(study.export("toy.zarr"), expected, check_exact=True)
 
 
+def test_annotations_may_name_what_only_a_type_checker_imports(toy):
+    Path("annotated.py").write_text(
+        "from study import Study\n"
+        "def simulate(rng, centre: float = 0) -> Unseen:\n"
+        "    return {'y': centre}, {}\n"
+        "def double(y: Unseen):\n"
+        "    return {'twice': 2 * y}\n"
+        "STUDY = Study(simulate, {'double': double})\n"
+    )
+    study.run(toy, "study=annotated.py", methods=["double"], replicates=1)
+    assert study.export("toy.zarr")["estimate"].tolist() == [0, 2]
+
+
 def test_a_study_in_which_everything_fails_stops_early(toy, fits_done):
     with pytest.raises(StudyError, match=r"Stopped early.*not finite"):
         study.run(toy, methods=["hopeless"], replicates=100_000)

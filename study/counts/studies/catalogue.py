@@ -22,7 +22,7 @@ _posterior = partial(
 _repeated = partial(_posterior, quantities=("repeatability", "cv_b", "expected_cv"))
 
 
-def estimates_by_mean(store: "Store") -> "Figure | None":
+def estimates_by_mean(store: Store) -> Figure | None:
     from . import figure  # workers have no use for matplotlib
 
     return figure.estimates_by_mean(store)

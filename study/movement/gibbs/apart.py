@@ -39,7 +39,7 @@ def sampling(
             try:
                 while isinstance(message := pickle.load(child.stdout), Headway):
                     report(message)
-            except (EOFError, pickle.UnpicklingError):
+            except EOFError, pickle.UnpicklingError:
                 raise StudyError(f"The sampler stopped with status {child.wait()}; -9 means out of memory.") from None
             return list(message)
 

@@ -102,7 +102,7 @@ class Grid:
     """(location,) row × columns + column"""
 
     @classmethod
-    def of(cls, first: np.ndarray) -> "Grid":
+    def of(cls, first: np.ndarray) -> Grid:
         starts = np.flatnonzero(first)
         lengths = np.diff(starts, append=len(first))
         block, column, row = _places(lengths)

@@ -42,7 +42,7 @@ class Sums(NamedTuple):
     search: StateSums
 
     @classmethod
-    def terms(cls, depth: Any, step: Vector, previous: Vector, transient: Any, was_transient: Any) -> "Sums":
+    def terms(cls, depth: Any, step: Vector, previous: Vector, transient: Any, was_transient: Any) -> Sums:
         def in_state(chosen: Any) -> StateSums:
             lagged, squares = step.outer(previous) * chosen, (previous.outer(previous) * chosen).upper
             return StateSums(lagged, squares, chosen * was_transient, chosen * (1 - was_transient))
