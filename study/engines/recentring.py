@@ -6,6 +6,7 @@ and the centred one where it is large. The change of variables is exact, so a po
 """
 
 from collections.abc import Callable
+from itertools import compress
 from typing import Any, NamedTuple
 
 import jax
@@ -18,7 +19,7 @@ from .base import Target
 from .density import Density
 from .splitmix import fast_key
 from .staged import Staged
-from .survey import Survey, location_and_scale
+from .survey import Survey, coordinates_of, location_and_scale
 from .terms import unwrapped
 from .tracing import Message, at_step, step_of
 from .unconstrained import Case, Unconstrained, joined, total
@@ -26,7 +27,8 @@ from .unconstrained import Case, Unconstrained, joined, total
 _RECORD, _STEP = " recentred ", "step"
 _MOST_TO_WRITE_OUT = 4
 _CLEARLY_LESS = 3.0
-_NUDGE = 1e-3  # in prior SDs
+_NUDGE = 1e-3  # in SDs
+_MOST_LEADERS = 16
 
 
 class Guide(NamedTuple):
@@ -34,6 +36,15 @@ class Guide(NamedTuple):
 
     pull: Any
     """The observation times its precision."""
+    precision: Any
+    drift: Any
+    """(coordinate, leader) how the pull changes with each leader."""
+
+
+class _StandIn(NamedTuple):
+    """One site's part of a guide, given the leaders."""
+
+    pull: Any
     precision: Any
 
 
@@ -48,6 +59,17 @@ class Written(NamedTuple):
 
 def hierarchical_sites(survey: Survey) -> tuple[str, ...]:
     return tuple(name for name in survey.continuous if survey.scale_parents[name])
+
+
+def leaders_of(survey: Survey) -> np.ndarray:
+    """The coordinates that the stand-in observations follow, as a random effect's does an intercept.
+
+    Otherwise they would hold the effects where they were in the warm-up, and keep chains out of the intercept's tails.
+    """
+    others = {name: site for name, site in survey.continuous.items() if name not in hierarchical_sites(survey)}
+    names = sorted((name for name in others if not others[name].is_bounded), key=lambda name: others[name].size)
+    few = np.cumsum([others[name].size for name in names]) <= _MOST_LEADERS
+    return np.flatnonzero(coordinates_of(list(compress(names, few)), survey.continuous))
 
 
 def recentred_potential(model: Density, guide: Guide) -> Callable[[jax.Array], jax.Array]:
@@ -80,6 +102,9 @@ def guide_from(target: Target, case: Case, raw: jax.Array, guide: Guide) -> Guid
     data reach only through others, as a school's through its classes, shows its precision by varying little.
     """
     model = Density(target, case)
+    leaders = leaders_of(model.survey)
+    strides = _NUDGE * raw[:, leaders].std(0)
+    moves = strides[:, None] * (leaders[:, None] == np.arange(model.size))
 
     def of_data(position: jax.Array) -> jax.Array:
         terms = model.site_terms(position)
@@ -88,26 +113,34 @@ def guide_from(target: Target, case: Case, raw: jax.Array, guide: Guide) -> Guid
     def at_draw(raw: jax.Array, signs: jax.Array) -> tuple[jax.Array, ...]:
         position, _, prior_variance = _as_written(model, raw, guide)
         nudge = _NUDGE * signs * jnp.sqrt(prior_variance)
-        here, there = jax.vmap(jax.grad(of_data))(position + np.arange(2)[:, None] * nudge)
-        return position, prior_variance, here, (there - here) / nudge
+        slopes = jax.vmap(jax.grad(of_data))(position + jnp.vstack([0 * nudge, nudge, moves]))
+        return (
+            position,
+            prior_variance,
+            slopes[0],
+            (slopes[1] - slopes[0]) / nudge,
+            (slopes[0] - slopes[2:]).T / strides,
+        )
 
     signs = jax.random.rademacher(fast_key(jnp.zeros(2, jnp.uint32)), raw.shape, float)
     positions, *others = jax.lax.map(lambda both: at_draw(*both), (raw, signs))
-    variance, (prior_variance, slope, curvature) = positions.var(0), (each.mean(0) for each in others)
+    variance, (prior_variance, slope, curvature, drift) = positions.var(0), (each.mean(0) for each in others)
     by_spread = jnp.where(_CLEARLY_LESS * variance < prior_variance, 1 / variance - 1 / prior_variance, 0)
     precision = jnp.maximum(curvature, by_spread)
-    return Guide(
-        *(jnp.where(jnp.isfinite(each), each, 0) for each in (precision * positions.mean(0) - slope, precision))
-    )
+    middle, drift = positions.mean(0), jnp.where(jnp.isfinite(drift), drift, 0)
+    pull = precision * middle - slope - drift @ middle[leaders]
+    is_known = jnp.isfinite(pull + precision)
+    return Guide(jnp.where(is_known, pull, 0), jnp.where(is_known, precision, 0), is_known[:, None] * drift)
 
 
 def _as_written(model: Unconstrained, raw: jax.Array, guide: Guide) -> Written:
-    names, guides = hierarchical_sites(model.survey), Guide(*map(model.by_site, guide))
+    names, precisions = hierarchical_sites(model.survey), model.by_site(guide.precision)
+    pulls = model.by_site(guide.pull + guide.drift @ raw[leaders_of(model.survey)])
 
     def adjust(site: Message, piece: jax.Array) -> jax.Array:
         if (name := site["name"]) not in names:
             return piece
-        own = at_step(site, Guide(guides.pull[name], guides.precision[name]))
+        own = at_step(site, _StandIn(pulls[name], precisions[name]))
         location, scale = location_and_scale(site["fn"])
         if type(unwrapped(site["fn"])) is dist.MultivariateNormal:
             written = _in_sequence(piece, location, scale, own)
@@ -131,10 +164,10 @@ def _as_written(model: Unconstrained, raw: jax.Array, guide: Guide) -> Written:
     return written._replace(log_volume=written.log_volume.sum())
 
 
-def _shifted(raw: jax.Array, location: Any, scale: Any, guide: Guide) -> tuple[Written, jax.Array]:
+def _shifted(raw: jax.Array, location: Any, scale: Any, stand_in: _StandIn) -> tuple[Written, jax.Array]:
     """Elementwise. Also gives the distance from the location in units of the scale."""
-    is_kept = jnp.isnan(guide.precision)
-    pull, precision = (jnp.where(is_kept, 0, each) for each in guide)
+    is_kept = jnp.isnan(stand_in.precision)
+    pull, precision = (jnp.where(is_kept, 0, each) for each in stand_in)
     narrowing = jax.lax.rsqrt(1 + precision * scale**2)
     standard = narrowing * (narrowing * scale * (pull - precision * location) + raw)
     value = jnp.where(is_kept, raw, location + scale * standard)
@@ -142,11 +175,11 @@ def _shifted(raw: jax.Array, location: Any, scale: Any, guide: Guide) -> tuple[W
     return written, jnp.where(is_kept, (raw - location) / scale, standard)
 
 
-def _in_sequence(raw: jax.Array, location: jax.Array, root: jax.Array, guide: Guide) -> Written:
+def _in_sequence(raw: jax.Array, location: jax.Array, root: jax.Array, stand_in: _StandIn) -> Written:
     """A multivariate normal, each component given those before it."""
 
     def component(location: jax.Array, index: Any) -> tuple[jax.Array, Written]:
-        own = Guide(*(each[..., index] for each in guide))
+        own = _StandIn(*(each[..., index] for each in stand_in))
         written, standard = _shifted(raw[..., index], location[..., index], root[..., index, index], own)
         return location + root[..., index] * standard[..., None], written
 

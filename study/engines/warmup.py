@@ -12,7 +12,7 @@ from .base import Target
 from .chain import Outset, Run, Stint, run_chain
 from .lanes import over_lanes, take
 from .metric import Metric
-from .recentring import Guide, guide_from, hierarchical_sites, written_positions
+from .recentring import Guide, guide_from, hierarchical_sites, leaders_of, written_positions
 from .survey import coordinates_of, survey_of
 from .unconstrained import Case
 
@@ -47,10 +47,10 @@ class Chains:
     def begun(self, starts: np.ndarray, acceptance: np.ndarray, *, recentre: bool) -> Draws:
         """The first part of the warm-up, in which each chain finds its own way with the model as it was written."""
         unknown = np.full(starts.shape, np.nan)
-        has_guide = recentre and hierarchical_sites(survey_of(self.target, take(self.cases.data, 0)))
-        outset = Outset(
-            starts, Metric.diagonal(unknown), _usual_step(unknown), Guide(unknown, unknown) if has_guide else None
-        )
+        survey, guide = survey_of(self.target, take(self.cases.data, 0)), None
+        if recentre and hierarchical_sites(survey):
+            guide = Guide(unknown, unknown, np.zeros((*starts.shape, len(leaders_of(survey)))))
+        outset = Outset(starts, Metric.diagonal(unknown), _usual_step(unknown), guide)
         for number, share in enumerate(_APART):
             draws = self._stint(
                 outset, Stint(number, math.ceil(share * self.warmup), acceptance, number < len(_APART) - 1)

@@ -64,6 +64,11 @@ def test_nuts_samples_a_correlated_hierarchy_that_the_data_say_nothing_of(fitted
     np.testing.assert_allclose(levels, [0.025, 0.5, 0.975], atol=0.015)
 
 
+def test_recentring_leaves_the_tail_of_an_intercept_within_reach(zoo, fitted):
+    a = fitted(Model(zoo.series, "nuts", quantities=["a"]), [zoo.data_sets("series")[2]] * 16)["a"]
+    assert a.lower.mean() == pytest.approx(1.03, abs=0.15)  # from a grid over phi and tau; Stan's long run gives 0.97
+
+
 def binary_pairs(y, present):
     tau = sample("tau", dist.HalfNormal(2))
     with plate("pairs", y.shape[1]), handlers.mask(mask=present):
