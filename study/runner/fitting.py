@@ -1,7 +1,7 @@
 """Simulate, fit and summarise a batch.
 
-On a CPU, replicate r is always fitted in lane r % width of the same complete group, so its result is the same to
-the last bit however the work is cut into batches.
+On a CPU, a result is the same to the last bit however the work is cut into batches. Where a method's rounding could
+depend on its group, replicate r is always fitted in lane r % width of the same complete group.
 """
 
 import time
@@ -69,7 +69,7 @@ class Fitter:
             began = time.perf_counter()
             results += self._attempt(batch.method, group, width, aligned=not on_gpu, alone=batch.is_isolated)
             if kind in self._compiled:
-                timed_fits += max(width, count_fits(group))
+                timed_fits += max(1 if self.methods[batch.method].fits_each_alone else width, count_fits(group))
                 timed_seconds += time.perf_counter() - began
             self._compiled.add(kind)
         return Finished(_merge(results), jax.devices()[0].device_kind if on_gpu else "cpu", timed_fits, timed_seconds)
@@ -77,9 +77,9 @@ class Fitter:
     def fit(
         self, method: str, group: Sequence[Span], width: int, *, aligned: bool, alone: bool
     ) -> tuple[Summaries, Reasons]:
-        """For the replicates of one group, which is first filled up to `width`."""
+        """For the replicates of one group, which is first filled up to `width` if that could change a result."""
         count = count_fits(group)
-        if alone and self.methods[method].fits_each_alone:
+        if self.methods[method].fits_each_alone:
             width = 1
         offset = group[0].replicates.start % width if aligned else 0
         if aligned and not alone and width > 1:

@@ -33,6 +33,13 @@ def test_results_do_not_depend_on_how_the_work_is_cut(method):
     )
 
 
+def test_a_model_fits_no_replicate_that_was_not_asked_for(monkeypatch):
+    design, sizes, fit = prepare("counts", [], {}), [], study.Model.fit
+    monkeypatch.setattr(study.Model, "fit", lambda self, keys, data: sizes.append(len(keys)) or fit(self, keys, data))
+    estimates(Fitter(design.study, design.methods, design.seed), "glmm_ml", [Span(0, design.cells[0], range(3, 7))])
+    assert sizes == [4]
+
+
 def test_a_gpus_wide_groups_mix_cells_and_agree_with_the_cpus():
     design = prepare("counts", ["factors.mean_events=[2,20]", "factors.expected_cv=0.3"], {})
     fitter = Fitter(design.study, design.methods, design.seed)
