@@ -11,7 +11,6 @@ from pathlib import Path
 import pytest
 
 os.environ["PJRT_NPROC"] = "1"
-os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=1"  # most of the tests' time goes on compiling
 
 import jax
 
