@@ -22,7 +22,7 @@ SAMPLED = 128
 
 def seconds_a_fit(design):
     """Simulating, fitting and summarising some replicates of every cell, once compiled."""
-    fitter = Fitter(design.study, design.methods, design.seed)
+    fitter = Fitter(design.study, design.methods, design.keys)
     batch = Batch("glmm", tuple(Span(cell, levels, range(SAMPLED)) for cell, levels in enumerate(design.cells)))
     with computing():
         for _ in range(2):

@@ -14,8 +14,10 @@ until:
   measure: bias
   quantity: null
   min_replicates: 100
+level: 0.95
 seed: 1
 out: null
 retry_failed: false
+timeout: 6h
 figures: [png]
 cluster: local

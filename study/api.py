@@ -1,8 +1,10 @@
 """Run a design and read its store. Each function imports what only it needs, so that reading loads no JAX."""
 
 import os
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
 
 from .definition import Study
@@ -10,6 +12,7 @@ from .io.arguments import FilePath
 from .io.output import terminal
 from .runner.launching import preloading
 from .store.reading import Store
+from .store.records import WARNED
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -19,6 +22,9 @@ def run(
     design: FilePath | Study,
     /,
     *overrides: str,
+    redo: str | Sequence[str] = (),
+    keep: str | Sequence[str] = (),
+    overwrite: bool = False,
     dry_run: bool = False,
     quiet: bool = False,
     **settings: Any,
@@ -27,17 +33,23 @@ def run(
 
     design: a built-in name, a YAML file, or a `Study`.
     overrides, settings: config keys, as `"factors.r2=[0.2,0.5]"` or as `factors={"r2": [0.2, 0.5]}`.
+    redo, keep: after a change, the methods (or "simulator") to fit again, and those whose stored fits you vouch for.
+    overwrite: whether figures may replace files that no run drew.
     dry_run: change nothing, and return a DataFrame of the fits to do and their estimated cost.
     """
     with preloading():
         from .design.resolving import prepare
+        from .runner.agreement import Consent
         from .runner.session import carry_out, rehearse
 
         checked = prepare(design, overrides, settings)
         console = terminal(quiet=quiet)
+        consent = Consent(
+            *([names] if isinstance(names, str) else names for names in (redo, keep)), overwrite=overwrite
+        )
         if dry_run:
-            return rehearse(checked, console)
-        carry_out(checked, console)
+            return rehearse(checked, console, consent)
+        carry_out(checked, console, consent)
     return load(checked.out)
 
 
@@ -58,10 +70,11 @@ def export(source: FilePath | xr.Dataset) -> pd.DataFrame:
 
 
 def status(store: FilePath) -> pd.DataFrame:
-    """Fits by cell and method: done, unconverged, failed and missing, with the commonest failure's message."""
+    """Fits by cell and method: done, unconverged, failed and missing, with the commonest message or warning."""
     opened = Store.open(store)
     progress, keys = opened.progress(), [*opened.factors, "method"]
     failures = opened.failures().sort_values("fits", ascending=False, kind="stable")
+    failures = failures.iloc[np.argsort([said.startswith(WARNED) for said in failures["message"]], kind="stable")]
     commonest = failures[[*keys, "message"]].drop_duplicates(keys)
     return progress.merge(commonest, on=keys, how="left").fillna({"message": ""})
 

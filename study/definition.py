@@ -1,12 +1,16 @@
 """What a study is: a simulator and named methods. Built-in studies and users' own both plug in here."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from enum import IntEnum, auto
 from math import nan
 from statistics import NormalDist
 from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
 
 from .errors import InputError, require_known
 
@@ -56,11 +60,22 @@ class Estimate(NamedTuple):
 Estimates = dict[str, Estimate]
 
 
+def unmasked(values: Any) -> Any:
+    """With NaN for what is masked. NumPy would silently give whatever lies under the mask."""
+    if isinstance(values, np.ma.MaskedArray):
+        return np.ma.filled(values.astype(float), nan) if np.ma.is_masked(values) else values.data
+    return list(map(unmasked, values)) if isinstance(values, list) else values
+
+
 def by_name(replicates: Sequence[Data]) -> dict[str, list[Any]]:
     """Each name's values, from dicts that must all have the same names. The runner then takes unlike ones singly."""
     if any(one.keys() != replicates[0].keys() for one in replicates):
         raise InputError("its names differ from one replicate to the next")
     return {name: [one[name] for one in replicates] for name in replicates[0]}
+
+
+next_fit: ContextVar[Callable[[int], None]] = ContextVar("next_fit", default=lambda lane: None)
+"""A method that loops over its data sets calls this before each, so that time and warnings go to the right one."""
 
 
 class Method(ABC):
@@ -83,6 +98,10 @@ class Method(ABC):
     @abstractmethod
     def outline(self, data: Data) -> dict[str, tuple[int, ...]]:
         """Try the user's code cheaply on one data set, and return the shape of each quantity."""
+
+    def traced(self, data: Data) -> Any:
+        """For a method that is compiled: call the user's code on one data set, under JAX's tracing."""
+        return None
 
     def code(self) -> tuple[Any, ...]:
         """The functions and objects that decide the results, apart from `settings`."""
@@ -118,6 +137,9 @@ class Study:
     pooled: the array quantities whose elements are alike, such as one score for each animal, and so are measured
         together; True for all. The elements of any other are quantities of their own: beta[0], beta[1], ...
     figures: functions from a store to a matplotlib figure (or None), or their "module:name" addresses.
+    files: files or folders that the results depend on, relative to the study's own file. Those that Python opens
+        are tracked without being named.
+    unrepeatable: quantities that differ each time a data set is fitted, such as the time taken.
     """
 
     simulate: Callable[..., tuple[Data, Data]]
@@ -126,6 +148,8 @@ class Study:
     score: Callable[[Estimates, Data], Estimates] | None = field(default=None, kw_only=True)
     pooled: Sequence[str] | bool = field(default=(), kw_only=True)
     figures: Sequence[str | Callable[..., Any]] = field(default=(), kw_only=True)
+    files: Sequence[str | os.PathLike[str]] = field(default=(), kw_only=True)
+    unrepeatable: Sequence[str] = field(default=(), kw_only=True)
 
     def __post_init__(self) -> None:
         if not callable(self.simulate):
@@ -135,6 +159,9 @@ class Study:
         for name, method in self.methods.items():
             if not isinstance(name, str) or not (isinstance(method, Method) or callable(method)):
                 raise InputError(f"Method {name!r} must have a text name, and be a Model or a function.")
+        for option in ("files", "unrepeatable"):
+            if isinstance(given := getattr(self, option), str | os.PathLike):
+                object.__setattr__(self, option, (given,))
 
     def pools(self, quantity: str) -> bool:
         if isinstance(self.pooled, bool):

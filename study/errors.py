@@ -16,6 +16,10 @@ class InputError(StudyError, ValueError):
     exit_status = 2
 
 
+class StudyWarning(UserWarning):
+    """The work goes on, but the user must be told something. The command line prints the message alone."""
+
+
 def require_known(name: object, known: Iterable[object], what: str) -> None:
     """Refuse a name that is not among `known`, suggesting the nearest."""
     choices = [str(choice) for choice in known]

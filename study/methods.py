@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from numpyro import handlers
 
-from .definition import Data, Estimate, Estimates, Method, by_name
+from .definition import Data, Estimate, Estimates, Method, by_name, next_fit, unmasked
 from .engines import ENGINES
 from .engines.base import Engine, Target
 from .engines.generators import generator, global_generators_restored, seed_global_generators
@@ -95,6 +95,12 @@ class Model(Method):
         latent_sites(target, survey)  # refuses an unknown name
         return survey.reported
 
+    def traced(self, data: Data) -> Any:
+        seeded = handlers.substitute(handlers.seed(self.target, 0), substitute_fn=_feasible_value)
+        sites = handlers.trace(seeded).get_trace(**self.arguments(data)).values()
+        parts = jax.tree.leaves([(site.get("fn"), site.get("value")) for site in sites if site["type"] != "plate"])
+        return [part for part in parts if isinstance(part, jax.Array | np.ndarray | float)]
+
     def vet(self, data: Data, truths: Collection[str]) -> None:
         """Refuse what would go wrong silently, given one real data set and the names of its true values."""
         self.fitter.vet(self.target, self.arguments(data), truths)
@@ -176,8 +182,10 @@ class Compiled(Method):
         return _sound(_apply_to_group(self.function, keys, wanted))
 
     def outline(self, data: Data) -> dict[str, tuple[int, ...]]:
-        shapes = jax.eval_shape(lambda data: _apply(self.function, jax.random.key(0), data), data)
-        return {name: summary.estimate.shape for name, summary in shapes.items()}
+        return {name: summary.estimate.shape for name, summary in jax.eval_shape(self.traced, data).items()}
+
+    def traced(self, data: Data) -> Estimates:
+        return _apply(self.function, jax.random.key(0), data)
 
 
 def _apply(function: Callable[..., Any], key: jax.Array, data: Data) -> Estimates:
@@ -203,11 +211,11 @@ class Plain(Method):
         return (self.function,)
 
     def fit(self, keys: jax.Array, data: Data) -> Estimates:
+        fits = []
         with global_generators_restored():
-            fits = [
-                self._call(words, {name: values[lane] for name, values in data.items()})
-                for lane, words in enumerate(np.asarray(jax.random.key_data(keys)))
-            ]
+            for lane, words in enumerate(np.asarray(jax.random.key_data(keys))):
+                next_fit.get()(lane)
+                fits.append(self._call(words, {name: values[lane] for name, values in data.items()}))
         return _sound(
             {name: Estimate(*map(np.stack, zip(*parts, strict=True))) for name, parts in by_name(fits).items()}
         )
@@ -239,7 +247,7 @@ def _as_estimate(name: str, value: Any, arrays: Any) -> Estimate:
     if type(value) is tuple:
         raise InputError(f"{name} is a tuple. Return {_ESTIMATE}, or an array for several estimates")
     summary = value if isinstance(value, Estimate) else Estimate(value)
-    parts = [arrays.asarray(part, float) for part in summary]
+    parts = [arrays.asarray(unmasked(part), float) for part in summary]
     has_one_limit = summary.upper is _ABSENT and not (isinstance(summary.lower, float) and np.isnan(summary.lower))
     if has_one_limit or any(part.ndim > parts[0].ndim for part in parts):
         raise InputError(f"{name} must be {_ESTIMATE}, with both limits or neither, each shaped like the estimate")

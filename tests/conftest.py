@@ -5,9 +5,10 @@ import signal
 import subprocess
 import sys
 import time
-from contextlib import suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
+import cloudpickle
 import pytest
 
 os.environ["PJRT_NPROC"] = "1"
@@ -42,33 +43,65 @@ def toy(tmp_path, monkeypatch):
     return folder / "toy.yaml"
 
 
+@contextmanager
+def workers_in_this_process():
+    """Runs do all else as usual, but start no process, which takes seconds."""
+    from study.runner import campaign
+    from study.runner.fitting import Observer
+    from study.runner.hosting import Host
+
+    class Dispatcher:
+        def __init__(self, site, plugin, *_):
+            self.plugin, self.host = plugin, Host(plugin.began)
+
+        def drain(self, backlog, receiver, show):
+            while not receiver.has_enough(backlog, 1) and (batch := backlog.take(1)):
+                finished = self.plugin.fitter.run(batch, observer=Observer(running=self.host.running))
+                backlog.finish(batch, finished)
+                receiver.accept(batch.method, finished._replace(files=self.host.files))
+            receiver.flush()
+            self.host.close()
+
+    class Aside(nullcontext):
+        def __init__(self, pickled):
+            self.enter_result, self.fitter = self, cloudpickle.loads(pickled)
+
+        def call(self, function, *arguments, seconds):
+            return function(self.fitter, *arguments)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(campaign, "Dispatcher", Dispatcher)
+        patch.setattr(campaign, "Aside", Aside)
+        patch.setattr(campaign.LocalSite, "_start", lambda *_: None)
+        patch.setattr("study.runner.launching.may_have_gpu", lambda: True)  # then there is no fork server
+        yield
+
+
+@pytest.fixture
+def no_workers():
+    with workers_in_this_process():
+        yield
+
+
 @pytest.fixture
 def fitted_here():
-    """Fits a design in this process, a cell at a time: the undisturbed result that any run must equal."""
+    """Fits a design in this process: the undisturbed result that any run must equal."""
     from study.design.resolving import prepare
-    from study.engines.computing import computing
     from study.io.output import terminal
-    from study.runner.batches import Batch, Span
     from study.runner.campaign import Campaign
-    from study.runner.preflight import outline_methods
-    from study.store.reading import Store
-    from study.store.writing import StoreWriter
+    from study.runner.goals import Goals
 
     def fit(design, *overrides, out="here.zarr", **settings):
         design = prepare(design, overrides, {"out": out, **settings})
-        campaign = Campaign(design, terminal(quiet=True))
-        with computing(), StoreWriter(design.out) as writer:
-            outlines, provenance = outline_methods(campaign.fitter, design.cells), campaign.provenance(writer.attrs)
-            cells = writer.extend(
-                cells=design.cells, outlines=outlines, replicates=design.replicates, attributes=provenance
-            )
-            for cell, levels in zip(cells, design.cells, strict=True):
-                for method in design.methods:
-                    batch = Batch(method, (Span(cell, levels, range(design.replicates)),))
-                    writer.commit(campaign.fitter.run(batch).results)
-        return Store.open(design.out)
+        with workers_in_this_process():
+            return Campaign(design, terminal(quiet=True)).run(Goals(design))
 
     return fit
+
+
+@pytest.fixture
+def snapshot():
+    return lambda store: {path: path.read_bytes() for path in Path(store).rglob("*") if path.is_file()}
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 
 from study.design.loading import explain
 from study.errors import InputError, StudyError, require_known
-from study.io.output import replacing
+from study.io.output import claim, replacing
 
 from ..measures.performance import MEASURES
 from ..measures.source import Source
@@ -21,7 +21,7 @@ from ..measures.summary import SourceLike, measured, open_source
 from .heat_maps import heat_map
 from .method_comparisons import lollipop, nested_loop, zip_plot
 from .quantity import QuantityRows
-from .style import FORMATS, save
+from .style import CREATOR, FORMATS, save
 
 if TYPE_CHECKING:
     from study.store.reading import Store
@@ -64,7 +64,9 @@ def draw(quantity: QuantityRows, kind: str, table: pd.DataFrame) -> Figure | Non
     return _PLOTS[kind](quantity) if kind in _PLOTS else heat_map(quantity, kind)
 
 
-def save_figures(source: Source, own: Sequence[_Maker] = (), formats: Sequence[str] = ("png",)) -> list[Path]:
+def save_figures(
+    source: Source, own: Sequence[_Maker] = (), formats: Sequence[str] = ("png",), *, overwrite: bool = False
+) -> list[Path]:
     """Write the bias and precision heat maps, or the rank plots, and the study's `own` figures beside a store.
 
     Own figures are written in every format, since only a run can draw them. If one raises, the rest are still saved.
@@ -72,18 +74,18 @@ def save_figures(source: Source, own: Sequence[_Maker] = (), formats: Sequence[s
     if not formats or not source.store:
         return []
     folder, table = source.store.figure_folder, measured(source)
-    paths = []
+    paths, overwrite = [], overwrite or (folder / _STAMP).is_file()  # an earlier run made this folder
     for quantity in QuantityRows.each(source, table)[:MOST_QUANTITIES]:
         for kind in ["ranks"] if source.is_calibration else [quantity.location, "precision"]:
             if figure := draw(quantity, kind, table):
-                paths += write_figure(figure, folder / figure_name(kind, quantity), formats)
+                paths += write_figure(figure, folder / figure_name(kind, quantity), formats, overwrite=overwrite)
     faults, seen = [], []
     for maker in own if len(table) and not source.is_calibration else ():
         name = _slug(maker.rpartition(":")[2] if isinstance(maker, str) else getattr(maker, "__name__", ""))
         seen.append(name)
         name = f"{name}_{seen.count(name)}" if seen.count(name) > 1 else name
         try:
-            paths += _write_own(maker, source.store, folder / name)[: len(formats)]
+            paths += _write_own(maker, source.store, folder / name, overwrite)[: len(formats)]
         except Exception as error:
             faults.append(f"The figure '{name}' could not be drawn: {explain(error)}")
     with replacing(folder / _STAMP) as scratch:
@@ -118,11 +120,12 @@ def figure_name(kind: str, quantity: QuantityRows) -> str:
     return f"{kind}-{name}-{quantities.index(quantity.name) + 1}" if shared else f"{kind}-{name}"
 
 
-def write_figure(figure: Figure, stem: Path, formats: Iterable[str]) -> list[Path]:
+def write_figure(figure: Figure, stem: Path, formats: Iterable[str], *, overwrite: bool = False) -> list[Path]:
     paths = []
     for kind in formats:
         require_known(kind, FORMATS, "figure format")
         paths.append(stem.with_name(f"{stem.name}.{kind}"))
+        claim(paths[-1], CREATOR.encode(), overwrite=overwrite)
         with replacing(paths[-1]) as scratch:
             save(figure, scratch, kind)
     return paths
@@ -132,12 +135,12 @@ def _slug(name: str) -> str:
     return re.sub(r"\W+", "_", name).strip("_")[:60] or "figure"
 
 
-def _write_own(maker: _Maker, store: Store, stem: Path) -> list[Path]:
+def _write_own(maker: _Maker, store: Store, stem: Path, overwrite: bool) -> list[Path]:
     figure = (resolve_name(maker) if isinstance(maker, str) else maker)(store)
     if figure is None:
-        for kind in FORMATS:  # the figure of an earlier, smaller design must not reach the report
+        for kind in FORMATS if overwrite else ():  # the figure of an earlier, smaller design must not reach the report
             stem.with_name(f"{stem.name}.{kind}").unlink(missing_ok=True)
         return []
     if not isinstance(figure, Figure):
         raise TypeError(f"it must return a matplotlib Figure or None, not {type(figure).__name__}")
-    return write_figure(figure, stem, FORMATS)
+    return write_figure(figure, stem, FORMATS, overwrite=overwrite)

@@ -16,6 +16,8 @@ from study.io.output import replacing, write_csv
 
 MAIN_MEASURES = ("mean", "bias", "empirical_se", "rmse", "coverage")
 MAIN_COMPARISONS = ("bias_difference", "rmse_difference", "coverage_difference", "precision_gain")
+SIGNATURE = rb"\A(% Needs .usepackage\{booktabs\}\.\n(.*\n){2})?.*\bn\\?_unconverged\b.*\bn\\?_failed\b"
+"""How a table that was written here begins."""
 _ROUNDED = ("truth", "largest_gap", "p_adjusted")
 _LATEX = {c: f"\\{c}" for c in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",

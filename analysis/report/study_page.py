@@ -14,13 +14,13 @@ import pandas as pd
 from study.errors import InputError, require_known
 from study.io.arguments import FilePath
 from study.io.numbers import level_text, significant
-from study.io.output import replacing
+from study.io.output import claim, replacing
 from study.io.wording import plural
-from study.store.records import FIT_COUNTS
+from study.store.records import FIT_COUNTS, WARNED
 
 from ..figures.catalogue import MOST_QUANTITIES, draw, figure_name, figures_are_current, own_figures, write_figure
 from ..figures.quantity import QuantityRows
-from ..figures.style import FORMATS
+from ..figures.style import CREATOR, FORMATS
 from ..measures.source import Source
 from ..measures.summary import SourceLike, compared, measured, obstacle_to_comparing, open_source, remarks, with_factors
 from .display import abridged
@@ -45,17 +45,20 @@ def report(
     *,
     figures: FilePath | None = None,
     formats: Sequence[str] = ("pdf",),
+    overwrite: bool = False,
     **options: Any,
 ) -> Path:
     """Write one self-contained HTML page about a store or a tidy table. Other options as for `study.table`.
 
     figures: a folder in which to save each figure too, in each of the `formats` (pdf, svg, png).
+    overwrite: whether to replace files that are not an earlier report's.
     """
     if Path(out).suffix.lower() not in (".html", ".htm"):
         raise InputError(f"The report is a web page: end its name in .html, not {Path(out).name}.")
     formats = [formats] if isinstance(formats, str) else formats
     for kind in formats:
         require_known(kind, FORMATS, "figure format")
+    claim(out, rb'<a href="#section-\d+">Provenance</a>', overwrite=overwrite)
     opened = open_source(source, **options)
     table = measured(opened)
     every = QuantityRows.each(opened, table)
@@ -66,7 +69,7 @@ def report(
     _add_headline(page, opened, table)
     _add_design(page, opened, table)
     _add_overview(page, opened, table, every)
-    _add_own_figures(page, opened, folder, formats)
+    _add_own_figures(page, opened, folder, formats, overwrite)
     comparisons = None if obstacle_to_comparing(opened) else compared(opened, None)
     for quantity in every[:MOST_QUANTITIES]:
         page.section(quantity.name)
@@ -74,7 +77,7 @@ def report(
             figure = draw(quantity, kind, table)
             page.figure(figure)
             if figure and folder:
-                write_figure(figure, folder / figure_name(kind, quantity), formats)
+                write_figure(figure, folder / figure_name(kind, quantity), formats, overwrite=overwrite)
         _add_tables(page, quantity, comparisons)
     _add_convergence(page, opened, table)
     _add_provenance(page, opened)
@@ -98,6 +101,8 @@ def _add_headline(page: Page, source: Source, table: pd.DataFrame) -> None:
     sizes = {"cell": len(source.cells), "method": len(source.methods)}
     counts = {plural(size, name): size for name, size in sizes.items()}
     page.headline({**counts, **total, "did not converge": unconverged, "failed": failed})
+    if source.store and source.store.damaged:
+        page.notice(f"{source.store.damage()} Running the study again mends it.")
     if missing:
         page.notice(
             f"This study is unfinished: {missing:,} of {done + missing:,} fits ({missing / (done + missing):.0%}) "
@@ -171,7 +176,7 @@ def _ranges(quantity: QuantityRows, method: str) -> dict[str, str]:
     }
 
 
-def _add_own_figures(page: Page, source: Source, folder: Path | None, formats: Sequence[str]) -> None:
+def _add_own_figures(page: Page, source: Source, folder: Path | None, formats: Sequence[str], overwrite: bool) -> None:
     if not source.store or not (paths := own_figures(source.store.figure_folder)):
         return
     page.section("The study's figures")
@@ -183,6 +188,7 @@ def _add_own_figures(page: Page, source: Source, folder: Path | None, formats: S
         page.figure(path)
         for original in (path.with_suffix(f".{kind}") for kind in formats):
             if folder and original.is_file() and not original.is_symlink():
+                claim(folder / original.name, CREATOR.encode(), overwrite=overwrite)
                 with replacing(folder / original.name) as scratch:
                     shutil.copyfile(original, scratch)
 
@@ -206,7 +212,17 @@ def _add_convergence(page: Page, source: Source, table: pd.DataFrame) -> None:
     troubles = table["n_unconverged"] + table["n_failed"]
     if not troubles.any():
         page.text("No estimate failed, and none is marked as unconverged.")
-        return
+    else:
+        _add_troubles(page, source, table, troubles)
+    if source.store and len(failures := _selected(source, source.store.failures())):
+        messages = failures.groupby(["method", "message"])["fits"].sum().sort_values(ascending=False).reset_index()
+        is_warning = messages["message"].str.startswith(WARNED)
+        for caption, chosen in (("Why fits failed or did not converge", ~is_warning), ("Warnings", is_warning)):
+            if chosen.any():
+                page.table(messages[chosen], caption, most=20)
+
+
+def _add_troubles(page: Page, source: Source, table: pd.DataFrame, troubles: pd.Series) -> None:
     page.text(
         "A failed fit has no estimate, so it is missing from every measure. Hard data sets fail most, and a method "
         "that often fails can look better than it is."
@@ -215,9 +231,6 @@ def _add_convergence(page: Page, source: Source, table: pd.DataFrame) -> None:
     counts = table.loc[worst_first, ["cell", "method", "quantity", "n", "n_unconverged", "n_failed"]]
     shown = with_factors(source, counts, source.varied)
     page.table(shown, "Where they are, worst first", folded=len(shown) > _MOST_ROWS_UNFOLDED)
-    if source.store:
-        messages = _selected(source, source.store.failures()).groupby(["method", "message"])["fits"].sum()
-        page.table(messages.sort_values(ascending=False).reset_index(), "Why fits failed or did not converge", most=20)
 
 
 def _add_provenance(page: Page, source: Source) -> None:
@@ -233,9 +246,13 @@ def _add_provenance(page: Page, source: Source) -> None:
     for name, value in source.attrs.items():
         if name in ("format_version", "versions", "devices"):
             facts[name.replace("_", " ").capitalize()] = _plain(value)
-        elif name not in ("config", "factors", "paired", "columns"):
+        elif name not in ("config", "factors", "paired", "columns", "history"):
             rest[name] = value
     page.facts(facts)
+    if history := source.attrs.get("history"):
+        if vouched := sorted({entry["name"] for entry in history if entry["action"] == "vouched for"}):
+            page.notice(f"Fits from before a change to {', '.join(vouched)} were kept on the author's word.", "info")
+        page.table(pd.DataFrame(history), "What was redone, vouched for, checked, dropped or merged")
     for caption, record in (("The resolved config", config), ("Fingerprints of the code, and settings", rest)):
         if record:
             page.code(json.dumps(record, indent=2, ensure_ascii=False), caption)

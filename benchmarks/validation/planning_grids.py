@@ -17,7 +17,7 @@ import pandas as pd
 from distributed import LocalCluster
 
 import study
-from study.design.seeds import key_words
+from study.design.seeds import Keys
 from study.engines.computing import computing
 from study.planning.aims import Rmse
 from study.planning.planner import design_of
@@ -83,7 +83,7 @@ class Grid:
 
     def __init__(self, problem, replicates, kept):
         design, places = design_of(problem, seed=GRID_SEED, replicates=replicates)
-        self.fitter, self.quantities = Fitter(design.study, design.methods, GRID_SEED), problem.quantities
+        self.fitter, self.quantities = Fitter(design.study, design.methods, Keys(GRID_SEED)), problem.quantities
         self.cells = [design.cells[place] for place in places]
         self.losses = (
             pd.read_pickle(kept) if kept.exists() else [self.simulate(c, range(replicates)) for c in self.cells]
@@ -98,7 +98,7 @@ class Grid:
         (method,) = self.fitter.methods
         with computing():
             simulated = self.fitter.simulator.replicates(levels, replicates)
-            fits = self.fitter.estimates(method, key_words(GRID_SEED, levels, replicates, method), simulated)
+            fits = self.fitter.estimates(method, self.fitter.keys.words(levels, replicates, method), simulated)
         own = fits[self.quantities[Rmse]]
         error = own.estimate - simulated.truth[self.quantities[Rmse]]
         losses = {"rmse": error**2, "bias": error, "interval_width": own.upper - own.lower}

@@ -6,10 +6,13 @@ import gc
 import io
 import os
 import sys
-from collections.abc import Sequence
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from importlib import import_module
+from typing import Any
 
-from ..errors import StudyError, require_known
+from ..errors import StudyError, StudyWarning, require_known
 
 # The words of a command, joined by an underscore, name its module.
 # That of `list` is list_designs, to spare the built-in.
@@ -19,6 +22,8 @@ COMMANDS = {
     "run": "run a design; run it again to resume or extend",
     "status": "count the fits that are done, unconverged, failed and missing",
     "replay": "run one replicate again in this process",
+    "drop": "remove the results of a method or a level from a store",
+    "merge": "join stores of one study",
     "export": "write one row for each estimate",
     "table": "bias, precision and coverage for each cell, method and quantity",
     "report": "write one HTML page about a study",
@@ -40,7 +45,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a batch job's locale may be ASCII
     try:
-        return _dispatch(words)
+        with _plain_warnings():
+            return _dispatch(words)
     except StudyError as error:
         print(f"study: {error}", file=sys.stderr)
         return error.exit_status
@@ -50,6 +56,21 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python complains again as it exits
         return 1
+
+
+@contextmanager
+def _plain_warnings() -> Iterator[None]:
+    with warnings.catch_warnings(action="always", category=StudyWarning):
+        usual = warnings.showwarning
+
+        def show(message: Warning | str, category: type[Warning], *details: Any, **named: Any) -> None:
+            if category is StudyWarning:
+                print(f"study: {message}", file=sys.stderr)
+            else:
+                usual(message, category, *details, **named)
+
+        warnings.showwarning = show
+        yield
 
 
 def _dispatch(words: list[str]) -> int:

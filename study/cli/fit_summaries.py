@@ -2,7 +2,9 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from ..errors import InputError
+from .options import add_overwrite
 
+_HEADER = rb"\A.*,expected_cv,biological_share,(.*,)?note\n"
 _INPUTS = {
     "mean": "the mean count",
     "sd": "the SD of the counts",
@@ -21,16 +23,18 @@ def add_arguments(parser: ArgumentParser) -> None:
     for name, meaning in _INPUTS.items():
         parser.add_argument(f"--{name}", type=float, help=meaning)
     parser.add_argument("--out", metavar="FILE.csv", help="write the table, with the results as further columns")
+    add_overwrite(parser)
 
 
 def main(arguments: Namespace) -> None:
     from ..counts.fit.published import fit_summaries
-    from ..io.output import write_csv
+    from ..io.output import claim, write_csv
 
     if arguments.file and arguments.out and Path(arguments.file).resolve() == Path(arguments.out).resolve():
         raise InputError(f"--out would overwrite {arguments.file}. Choose another name.")
     table = fit_summaries(arguments.file, **{name: getattr(arguments, name) for name in _INPUTS})
     if arguments.out:
+        claim(arguments.out, _HEADER, overwrite=arguments.overwrite)
         write_csv(table, arguments.out)
         print(f"Wrote {len(table):,} rows to {arguments.out}")
     else:

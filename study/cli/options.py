@@ -15,6 +15,21 @@ def pairs_from(texts: list[str], form: str) -> dict[str, str]:
     return dict(text.split("=", 1) for text in texts)
 
 
+def choice_from(words: list[str]) -> dict[str, Any]:
+    """Words such as `n=10` and `method=lm`. A name that is repeated has a list."""
+    from ..design.spelling import parse_value
+
+    chosen: dict[str, list[Any]] = {}
+    for word in words:
+        ((name, text),) = pairs_from([word], "NAME=VALUE").items()
+        chosen.setdefault(name, []).append(parse_value(name, text))
+    return {name: values[0] if len(values) == 1 else values for name, values in chosen.items()}
+
+
+def add_overwrite(parser: ArgumentParser) -> None:
+    parser.add_argument("--overwrite", action="store_true", help="replace a file that this command did not write")
+
+
 def numbers_from(texts: list[str], form: str, each: str = "") -> dict[str, float]:
     pairs = pairs_from(texts, form)
     try:

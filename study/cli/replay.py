@@ -2,9 +2,10 @@ import sys
 import traceback
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
-from typing import Any
 
-from ..errors import InputError
+from .options import add_overwrite, choice_from
+
+_MARK = "ethostudy replay"
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -13,24 +14,29 @@ def add_arguments(parser: ArgumentParser) -> None:
         "choice", nargs="*", metavar="name=value", help="factor levels, replicate=N, and maybe method=NAME"
     )
     parser.add_argument("--out", type=Path, metavar="DIR", help="for the data set and draws (default: STORE_replay)")
+    add_overwrite(parser)
 
 
 def main(arguments: Namespace) -> int:
     from urllib.parse import quote
+    from zipfile import ZipFile
 
     import numpy as np
 
-    from ..design.cells import describe
-    from ..io.output import replacing
+    from ..io.levels import describe
+    from ..io.output import claim, replacing
     from ..io.posterior import save_posterior
     from ..runner.replaying import Replayer
     from ..store.reading import Store, beside
 
     store = Store.open(arguments.store)
-    replayer = Replayer(store, dict(map(_choice, arguments.choice)))
+    replayer = Replayer(store, choice_from(arguments.choice))
     for change in replayer.changes:
         print(f"study: {change}", file=sys.stderr)
     folder = arguments.out or beside(store.path, "replay") / f"cell{replayer.span.cell}_replicate{replayer.replicate}"
+    draws = {method: folder / f"{quote(method, safe='')}.nc" for method in replayer.fitter.methods}
+    for path in (folder / "data.npz", folder / "truth.npz", *draws.values()):
+        claim(path, _MARK.encode(), overwrite=arguments.overwrite or not arguments.out)
     print(describe({**replayer.span.levels, "replicate": replayer.replicate}))
     try:
         simulated = replayer.simulated()
@@ -40,6 +46,8 @@ def main(arguments: Namespace) -> int:
     for name, arrays in simulated._asdict().items():
         with replacing(folder / f"{name}.npz") as scratch:
             np.savez(scratch, **arrays)
+            with ZipFile(scratch, "a") as archive:
+                archive.comment = _MARK.encode()
     print(f"Data set, truth and draws: {folder}", flush=True)
     status = 0
     for method in replayer.fitter.methods:
@@ -51,14 +59,6 @@ def main(arguments: Namespace) -> int:
             continue
         print("", estimates.to_string(index=False, float_format="{:.4g}".format), sep="\n", flush=True)
         if posterior is not None:
-            save_posterior(posterior, folder / f"{quote(method, safe='')}.nc")
+            posterior.attrs["source"] = _MARK
+            save_posterior(posterior, draws[method])
     return status
-
-
-def _choice(word: str) -> tuple[str, Any]:
-    from ..design.config import parse_value
-
-    name, equals, text = word.partition("=")
-    if not equals:
-        raise InputError(f"Expected NAME=VALUE, not '{word}'.")
-    return name, parse_value(name, text)

@@ -14,5 +14,12 @@ def main(arguments: Namespace) -> None:
     from ..analysis.report.study_page import report
 
     options = source_options(arguments)
-    report(arguments.source, arguments.out, figures=arguments.figures, formats=arguments.formats, **options)
+    report(
+        arguments.source,
+        arguments.out,
+        figures=arguments.figures,
+        formats=arguments.formats,
+        overwrite=arguments.overwrite,
+        **options,
+    )
     print(f"Wrote {arguments.out}" + (f", and its figures in {arguments.figures}" if arguments.figures else ""))

@@ -16,6 +16,6 @@ def main(arguments: Namespace) -> int:
     shown = progress[[*store.varied, "method", *counts]]
     print(shown.to_string(index=False) if len(shown) else "Nothing is planned.")
     print("\n{:,} done, of which {:,} unconverged and {:,} failed; {:,} missing.".format(*progress[counts].sum()))
-    if progress[["unconverged", "failed"]].any(axis=None):
-        print(common_failures(store, most=20))
+    if troubles := common_failures(store, most=20):
+        print(troubles)
     return 0

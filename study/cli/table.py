@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import InputError
+from .options import add_overwrite
 
 _COLUMNS = {
     "estimate": "the estimates",
@@ -23,6 +24,7 @@ _COLUMNS = {
 
 def add_source_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("source", metavar="STORE", help="a store, or a CSV or xlsx table with one row per estimate")
+    add_overwrite(parser)
     parser.add_argument("--exclude-unconverged", action="store_true", help="leave out fits that did not converge")
     parser.add_argument(
         "--where",
@@ -63,8 +65,11 @@ def add_arguments(parser: ArgumentParser) -> None:
 def main(arguments: Namespace) -> None:
     from ..analysis.measures import summary
     from ..analysis.report import display
+    from ..io.output import claim
 
     in_full = bool(arguments.out) and display.table_format(arguments.out) == ".csv"
+    if arguments.out:
+        claim(arguments.out, display.SIGNATURE, overwrite=arguments.overwrite)
     source = summary.open_source(arguments.source, **source_options(arguments))
     comparing = arguments.compare is not None
     rows = summary.compared(source, arguments.compare or None) if comparing else summary.measured(source)

@@ -1,110 +1,120 @@
-"""Compose a design's config from the defaults, its YAML file and the user's overrides."""
+"""Compose a design's config from the defaults, its YAML files and the user's overrides."""
 
 import os
 import re
 from collections.abc import Mapping, Sequence
-from importlib.resources import files
-from itertools import islice
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
-import yaml
-from hydra import compose, initialize_config_dir
-from hydra.core.global_hydra import GlobalHydra
-from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.errors import HydraException
+from hydra.core.utils import setup_globals
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from ..errors import InputError, require_known
 from ..io.arguments import FilePath
-from .cells import MAX_CELLS
+from .groups import PACKAGED, chooses_from_group, layers_of
+from .spelling import MOST_SWEPT, Spelled, each_leaf, parse_value, read_yaml, unspelled
 
-_PACKAGED = Path(str(files("study.conf")))
 _CLUSTER_KINDS = ("local", "slurm")
 # Hydra's grammar rejects much that paths and addresses hold, and would read a wall time as a number.
-_TAKEN_AS_TYPED = ("out", "study", "description", "cluster", "cluster.walltime", "cluster.account", "cluster.partition")
+TAKEN_AS_TYPED = ("out", "study", "description", "cluster", "cluster.walltime", "cluster.account", "cluster.partition")
+_OF_LEVELS = ("factors", "cells", "exclude")
+_SHELL_LINES = ("setup", "directives")
 
 
 def built_in_designs() -> dict[str, str]:
     """Each built-in design's name and description."""
-    return {path.stem: _read_yaml(path)["description"] for path in sorted((_PACKAGED / "design").glob("*.yaml"))}
+    return {path.stem: read_yaml(path)["description"] for path in sorted((PACKAGED / "design").glob("*.yaml"))}
 
 
 def compose_config(
     design: FilePath | None, overrides: Sequence[str] = (), settings: Mapping[str, Any] | None = None
 ) -> dict[str, Any]:
-    """The whole config as plain data. `overrides` are `key=value` words, and `settings` nested values."""
-    defaults = _read_yaml(_PACKAGED / "defaults.yaml")
-    layers: list[dict[str, Any]] = [{"out": "study.zarr"} if design is None else _read_design(design)]
-    layers += [_parse_override(word) for word in overrides]
-    layers.append(_plain(settings or {}))
-    config: dict[str, Any] = {**defaults, "cluster": {}}
-    for layer in layers:
-        for key in layer:
-            require_known(key, defaults, "key")
-        layer["cluster"] = _cluster_layer(layer.get("cluster", {}))
-        config = _merged(config, layer)
+    """The whole config as plain data, but for levels that are `Spelled`.
+
+    `overrides` are `key=value` words, and `settings` nested values. Interpolations are resolved last.
+    """
+    defaults = read_yaml(PACKAGED / "defaults.yaml") | {"cluster": {}}
+    path = None if design is None else design_file(design)
+    choices = [word for word in overrides if path and chooses_from_group(path, word)]
+    config = _with_cluster(_read_design(path, choices) if path else {})
+    defaults["out"] = f"{path.stem if path else 'study'}.zarr"
+    as_written = repr(config)
+    designs_kind, given_cluster = config["cluster"].get("kind", "local"), {}
+    for change in (*(word for word in overrides if word not in choices), _plain(settings or {})):
+        if isinstance(change, str) and change.startswith("~"):
+            config = {"cluster": {}} | _without(config, change[1:].partition("=")[0], defaults)
+            continue
+        layer = _with_cluster(_parse_override(change) if isinstance(change, str) else change)
+        config, given_cluster = _merged(config, layer), given_cluster | layer["cluster"]
     kind = config["cluster"].get("kind", "local")
     require_known(kind, (*_CLUSTER_KINDS, "joined"), "cluster.kind")
-    defaults["cluster"] = _read_yaml(_PACKAGED / "cluster" / f"{kind}.yaml")
-    if layers[0]["cluster"].get("kind", "local") != kind:  # the design's settings are for another kind of cluster
-        config["cluster"] = {key: value for layer in layers[1:] for key, value in layer["cluster"].items()}
-    for section in ("factors", "priors", "sampler", "until", "cluster"):
+    defaults["cluster"] = read_yaml(PACKAGED / "cluster" / f"{kind}.yaml")
+    if designs_kind != kind:  # the design's settings are for another kind of cluster
+        config["cluster"] = given_cluster
+    config = _merged(defaults, config | {"out": config.get("out") or defaults["out"]})
+    _require_known_keys(config, defaults, as_written)
+    config = _interpolated(config)
+    for section in ("factors", "priors", "sampler", "until"):
         if not isinstance(config[section], dict):
-            raise InputError(f"{section} holds named settings, as in {section}.NAME=VALUE, not {config[section]!r}.")
+            raise InputError(f"{section} holds named settings, as in {section}.NAME=VALUE, not {config[section]}.")
     for section in ("until", "cluster"):
         for key in config[section]:
             require_known(f"{section}.{key}", [f"{section}.{known}" for known in defaults[section]], "key")
-    return {**config, "cluster": {**defaults["cluster"], **config["cluster"]}}
+    return {key: config[key] if key in _OF_LEVELS else unspelled(config[key]) for key in defaults}
 
 
-def _read_design(design: FilePath) -> dict[str, Any]:
+def design_file(design: FilePath) -> Path:
     path = Path(design)
     if path.is_dir() and (path / f"{path.resolve().name}.yaml").is_file():
         path /= f"{path.resolve().name}.yaml"
-    if path.suffix.lower() not in (".yaml", ".yml"):
-        require_known(design, built_in_designs(), "design (a built-in name, or a .yaml file)")
-        path = _PACKAGED / "design" / f"{design}.yaml"
-    config = _read_yaml(path)
-    try:
-        if "defaults" in config:
-            config = _compose_with_hydra(path)
-        # Set-up lines are shell, where ${NAME} is the shell's to expand.
-        cluster = {"cluster": config.pop("cluster")} if "cluster" in config else {}
-        config = {**OmegaConf.to_container(OmegaConf.create(config), resolve=True), **cluster}  # type: ignore[dict-item]
-    except (HydraException, OmegaConfBaseException) as error:
-        raise InputError(f"Cannot use {path}: {str(error).splitlines()[0]}") from error
+    if path.suffix.lower() in (".yaml", ".yml"):
+        return path
+    require_known(design, built_in_designs(), "design (a built-in name, or a .yaml file)")
+    return PACKAGED / "design" / f"{design}.yaml"
+
+
+def _read_design(path: Path, choices: Sequence[str]) -> dict[str, Any]:
+    config = reduce(_merged, layers_of(path, choices), {})
     for key in ("study", "cluster"):
         if isinstance(config.get(key), str) and re.search(r"\.(py(:\w+)?|ya?ml)$", config[key]):
             config[key] = str(path.parent / config[key])
-    return {**config, "out": config.get("out") or f"{path.stem}.zarr"}
+    return dict(config)
 
 
-def _compose_with_hydra(path: Path) -> Any:
-    if path.suffix != ".yaml":
-        raise InputError(f"Hydra reads a defaults list only from a file that ends in .yaml: rename {path}.")
-    # The user's folder comes first, so that their file wins over a built-in of the same name.
-    search = ["hydra.searchpath=[pkg://study.conf]"]
-    callers_hydra, GlobalHydra.instance().hydra = GlobalHydra.instance().hydra, None
+def _require_known_keys(config: Mapping[str, Any], defaults: Mapping[str, Any], as_written: str) -> None:
+    """A key of the user's own is welcome if an interpolation uses it. Otherwise it is a slip."""
+    if own := [key for key in config if key not in defaults]:
+        used = re.findall(r"\$\{\s*(?:oc\.select:\s*)?\.*([\w-]+)", as_written + repr(config))
+        for key in own:
+            require_known(key, [*defaults, *set(used).intersection(own)], "key")
+
+
+def _interpolated(config: dict[str, Any]) -> dict[str, Any]:
+    # Shell lines stay as they are: there, ${NAME} is the shell's to expand.
+    shell = {key: value for key, value in config["cluster"].items() if key in _SHELL_LINES}
+    rest = config | {"cluster": {key: value for key, value in config["cluster"].items() if key not in shell}}
+    if not re.search(r"\$\{|'\?\?\?'", repr(rest)):  # OmegaConf is slow with thousands of cells
+        return config
+    setup_globals()  # Hydra's own resolvers, such as now
+    # OmegaConf would open up a dataclass.
+    hidden = each_leaf(lambda leaf: _Opaque(leaf) if isinstance(leaf, Spelled) else leaf, rest)
     try:
-        with initialize_config_dir(str(path.parent.resolve()), version_base=None):
-            return OmegaConf.to_container(compose(path.name, search))
-    finally:
-        GlobalHydra.instance().hydra = callers_hydra
+        tree = OmegaConf.create(hidden, flags={"allow_objects": True})
+        resolved = OmegaConf.to_container(tree, resolve=True, throw_on_missing=True)
+    except OmegaConfBaseException as error:
+        raise InputError(f"Cannot work out {error.full_key} in the design: {str(error).splitlines()[0]}") from error
+    config = each_leaf(lambda leaf: leaf.spelled if isinstance(leaf, _Opaque) else leaf, resolved)
+    return config | {"cluster": config["cluster"] | shell}
 
 
-def _read_yaml(path: Path) -> Any:
-    try:
-        with path.open(encoding="utf-8-sig") as file:
-            config = OmegaConf.to_container(OmegaConf.load(file))
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror or 'it does not hold keys and values'}.") from error
-    except (yaml.YAMLError, UnicodeDecodeError, OmegaConfBaseException) as error:
-        raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
-    if not isinstance(config, dict):
-        raise InputError(f"{path} must hold keys and values, not a list.")
-    return config
+class _Opaque:
+    def __init__(self, spelled: Spelled) -> None:
+        self.spelled = spelled
+
+    def __str__(self) -> str:
+        return str(self.spelled)
 
 
 def _parse_override(word: str) -> dict[str, Any]:
@@ -112,45 +122,44 @@ def _parse_override(word: str) -> dict[str, Any]:
     key = key.lstrip("+")
     if not equals or not key:
         raise InputError(f"Expected KEY=VALUE, not '{word}'. Write a list without spaces, or quote it: 'key=[1, 2]'.")
-    value: Any = text if key in _TAKEN_AS_TYPED else parse_value(key, text)
-    for name in reversed(key.split(".")):
-        value = {name: value}
-    return value
+    return nested(key, text if key in TAKEN_AS_TYPED else parse_value(key, text))
 
 
-def parse_value(key: str, text: str) -> Any:
-    """A value in Hydra's override grammar. A sweep, such as `1,2,5` or `range(1,10)`, becomes a list."""
-    try:
-        override = OverridesParser.create().parse_override(f"value={text}")
-        if not override.is_sweep_override():
-            return override.value()
-        # One past the limit is enough for the design to be refused.
-        return list(islice(override.sweep_iterator(), MAX_CELLS + 1))
-    except (HydraException, ValueError) as error:
-        if not re.search(r"[\[\]{}(),'\"]", text):
-            return text
-        raise InputError(
-            f"Cannot read the value of {key}: {text}. A list is written [1,2,5]; quote text that has accents or signs, "
-            f"as in \"{key}=['süd','a=b']\"."
-        ) from error
+def nested(key: str, value: Any) -> dict[str, Any]:
+    first, dot, rest = key.partition(".")
+    return {first: nested(rest, value) if dot else value}
 
 
-def _cluster_layer(value: Any) -> dict[str, Any]:
+def _without(config: dict[str, Any], key: str, defaults: Mapping[str, Any]) -> dict[str, Any]:
+    first, dot, rest = key.partition(".")
+    require_known(first, {**config, **defaults}, "key to remove")
+    if not dot:
+        return {name: value for name, value in config.items() if name != first}
+    inner, known = (part.get(first) if isinstance(part.get(first), dict) else {} for part in (config, defaults))
+    return config | {first: _without(inner, rest, known)}  # type: ignore[arg-type]
+
+
+def _with_cluster(layer: dict[str, Any]) -> dict[str, Any]:
+    """With `cluster` as settings, however it was given."""
+    value = layer.get("cluster", {})
     if isinstance(value, dict):
-        return value
+        return layer | {"cluster": value}
     if str(value).lower().endswith((".yaml", ".yml")):
-        return _read_yaml(Path(value))
+        return layer | {"cluster": read_yaml(Path(value))}
     if ":" in str(value):
-        return {"kind": "joined", "address": value}
+        return layer | {"cluster": {"kind": "joined", "address": value}}
     require_known(value, _CLUSTER_KINDS, "cluster (or a site's .yaml file, or a scheduler's address)")
-    return {"kind": value}
+    return layer | {"cluster": {"kind": value}}
 
 
-def _merged(base: dict[str, Any], layer: Mapping[str, Any]) -> dict[str, Any]:
-    return base | {
-        key: _merged(base[key], value) if isinstance(value, dict) and isinstance(base.get(key), dict) else value
-        for key, value in layer.items()
-    }
+def _merged(base: Any, layer: Any) -> Any:
+    if isinstance(base, dict) and isinstance(layer, dict):
+        return base | {key: _merged(base.get(key), value) for key, value in layer.items()}
+    if isinstance(base, list) and isinstance(layer, dict) and layer and all(str(key).isdigit() for key in layer):
+        for place in layer:  # as in factors.size.0=5
+            require_known(place, range(len(base)), "place in the list")
+        return [_merged(item, layer[str(i)]) if str(i) in layer else item for i, item in enumerate(base)]
+    return layer
 
 
 def _plain(value: Any) -> Any:
@@ -158,7 +167,7 @@ def _plain(value: Any) -> Any:
     if isinstance(value, Mapping):
         return {key: _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple | range):
-        return [_plain(item) for item in value[: MAX_CELLS + 1]]
+        return [_plain(item) for item in value[: MOST_SWEPT + 1]]
     if hasattr(value, "to_dict") and hasattr(value, "columns"):
         return value.to_dict("records")
     if hasattr(value, "tolist"):

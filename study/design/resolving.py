@@ -1,9 +1,8 @@
 """Check a whole config against its study."""
 
-import math
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -11,11 +10,15 @@ from typing import Annotated, Any, Literal
 from ..definition import Method, Study
 from ..errors import InputError, require_known
 from ..io.arguments import Count, FilePath, Positive, Range, checked
+from ..io.durations import seconds_in
+from ..io.levels import Levels
 from ..methods import as_method
-from .cells import Levels, as_list, expand_cells
+from .cells import as_list, default_levels, expand_cells
 from .config import compose_config
-from .fingerprint import fingerprint
+from .identity import as_json, method_part, simulator_part
 from .loading import load_study, user_code
+from .seeds import Keys
+from .spelling import Spelled, each_leaf
 
 MAX_REPLICATES = 20_000_000
 MAX_FITS = 1_000_000_000
@@ -41,8 +44,11 @@ class Design:
     methods: Mapping[str, Method]
     replicates: int
     until: Until | None
-    seed: int
+    keys: Keys
+    timeout: float | None
     out: Path
+    folder: Path
+    """Where the study's own file is; for a study from a script, the working folder."""
 
     @property
     def is_calibration(self) -> bool:
@@ -50,26 +56,36 @@ class Design:
 
     @cached_property
     def identity(self) -> dict[str, Any]:
-        """Everything besides the levels that decides a result."""
+        """What is known, besides the levels, of everything that decides a result."""
         return {
-            "seed": self.seed,
+            "seed": self.keys.seed,
             "mode": self.config["mode"],
-            "factors": list(self.cells[0]),
-            "simulator": fingerprint(self.study.simulate, self.study.score, self.study.pooled),
-            "methods": {
-                name: {**_as_json(method.settings()), "code": fingerprint(*method.code())}
-                for name, method in self.methods.items()
-            },
+            "level": self.config["level"],
+            "simulator": simulator_part(self.study, self.folder),
+            "methods": {name: method_part(self.study, method, self.folder) for name, method in self.methods.items()},
         }
+
+    def with_cells(self, cells: list[Levels], keys: Keys) -> Design:
+        changed = replace(self, cells=cells, keys=keys)
+        vars(changed)["identity"] = self.identity  # as it was before any of the study's code ran
+        return changed
 
     @property
     def stored_config(self) -> dict[str, Any]:
         """The config without this machine's paths or cluster settings, which may be private."""
         address = self.config["study"]
         if address and ".py" in address:
-            address = os.path.relpath(Path(address).resolve(), self.out.resolve().parent)
+            address = relative_path(Path(address), self.out.resolve().parent)
         where = {"study": address, "out": self.out.name, "cluster": self.config["cluster"]["kind"]}
-        return _as_json({**self.config, "methods": list(self.methods), **where})
+        config = each_leaf(lambda leaf: leaf.text if isinstance(leaf, Spelled) else leaf, self.config)
+        return dict(as_json({**config, "methods": list(self.methods), **where}))
+
+
+def relative_path(path: Path, folder: Path) -> str:
+    try:
+        return Path(os.path.relpath(path.resolve(), folder)).as_posix()
+    except ValueError:  # on another drive
+        return path.as_posix()
 
 
 def resolve(config: Mapping[str, Any], study: Study | None = None) -> Design:
@@ -77,25 +93,37 @@ def resolve(config: Mapping[str, Any], study: Study | None = None) -> Design:
     replicates = checked("replicates", config["replicates"], Annotated[int, Range(at_least=1, at_most=MAX_REPLICATES)])
     seed = checked("seed", config["seed"], int)
     checked("mode", config["mode"], Literal["performance", "calibration"])
+    checked("level", config["level"], Annotated[float, Range(at_least=0.5, at_most=0.999)])
     checked("retry_failed", config["retry_failed"], bool)
     for extension in as_list(config["figures"]):
         require_known(extension, ("png", "pdf", "svg"), "figure format")
     if not checked("out", config["out"], str):
         raise InputError("out must name the folder to store the results in.")
+    folder = Path.cwd()
     if study is None:
         if not config["study"]:
             raise InputError("The design names no study. Add a line such as: study: my_study.py")
-        study = load_study(checked("study", config["study"], str))
+        study = load_study(address := checked("study", config["study"], str))
+        folder = Path(address).resolve().parent if ".py" in address else folder
     with user_code("Impossible design"):
         cells = expand_cells(study, config)
-    methods = _configured_methods(study, config)
+    methods = configured_methods(study, config)
     if (fits := len(cells) * len(methods) * replicates) > MAX_FITS:
         raise InputError(f"The design asks for {fits:,} fits; the limit is {MAX_FITS:,}.")
-    until = _until(config, replicates)
-    return Design(config, study, cells, methods, replicates, until, seed, Path(str(config["out"])).expanduser())
+    keys = Keys(seed, {name: level for name, level in default_levels(study.simulate).items() if name in cells[0]})
+    out, timeout = Path(str(config["out"])).expanduser(), _timeout(config["timeout"])
+    return Design(config, study, cells, methods, replicates, _until(config, replicates), keys, timeout, out, folder)
 
 
-def _configured_methods(study: Study, config: Mapping[str, Any]) -> dict[str, Method]:
+def _timeout(given: Any) -> float | None:
+    if given is None or given == float("inf"):
+        return None
+    if isinstance(given, int | float):
+        return float(checked("timeout", given, Annotated[float, Range(above=0, at_most=1e8)]))
+    return seconds_in(given, "timeout")
+
+
+def configured_methods(study: Study, config: Mapping[str, Any]) -> dict[str, Method]:
     names = list(study.methods) if config["methods"] is None else as_list(config["methods"])
     if not names:
         raise InputError(f"methods is empty. Choose from: {', '.join(study.methods)}.")
@@ -130,41 +158,6 @@ def _until(config: Mapping[str, Any], replicates: int) -> Until | None:
         )
     quantities = [] if given["quantity"] is None else as_list(given["quantity"])
     return Until(checked("until.mcse", given["mcse"], Positive), given["measure"], quantities, least)
-
-
-def _as_json(value: Any) -> Any:
-    if isinstance(value, Mapping):
-        return {str(key): _as_json(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_as_json(item) for item in value]
-    if value is None or isinstance(value, int | str) or (isinstance(value, float) and math.isfinite(value)):
-        return value
-    return repr(value) if isinstance(value, float) else fingerprint(value)["its definition"]
-
-
-def differences(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> list[str]:
-    """How one design's identity differs from a store's. Methods that only one of them has do not count."""
-
-    def values(prefix: str, old: Mapping[str, Any], new: Mapping[str, Any], names: Any) -> list[str]:
-        changed = [name for name in names if old.get(name) != new.get(name)]
-        return [f"{prefix}{name} is {new.get(name)}, but {old.get(name)} in the store" for name in changed]
-
-    def code(what: str, old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:
-        changed = [name for name in {**old, **new} if old.get(name) != new.get(name)]
-        listing = ", ".join(changed[:5]) + (", ..." if len(changed) > 5 else "")
-        return [f"the code of {what} has changed ({listing})"] if changed else []
-
-    found = values("", stored, wanted, ("seed", "mode", "factors"))
-    found += code("the simulator", stored["simulator"], wanted["simulator"])
-    for name in sorted(stored["methods"].keys() & wanted["methods"].keys()):
-        old, new = stored["methods"][name], wanted["methods"][name]
-        settings = values(f"sampler.{name}.", old["sampler"], new["sampler"], ["engine"]) or [
-            difference
-            for section in ("priors", "sampler")
-            for difference in values(f"{section}.{name}.", old[section], new[section], {**old[section], **new[section]})
-        ]
-        found += settings or code(f"method {name}", old["code"], new["code"])
-    return found
 
 
 def prepare(design: FilePath | Study, overrides: Sequence[str], settings: dict[str, Any]) -> Design:

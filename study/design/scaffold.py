@@ -32,6 +32,9 @@ def copy_slurm_files(folder: FilePath) -> list[Path]:
 
 
 def _write_new(folder: Path, texts: Mapping[str, str]) -> list[Path]:
+    from ..io.output import require_outside_stores  # it loads pandas
+
+    require_outside_stores(folder / next(iter(texts)))
     if present := [name for name in texts if (folder / name).exists()]:
         raise InputError(f"{folder / present[0]} already exists, and is left as it is. Choose another name.")
     try:

@@ -84,6 +84,10 @@ def parameters_of(receiver: Callable[..., Any]) -> dict[str, inspect.Parameter]:
     return named
 
 
+def is_annotated(receiver: Callable[..., Any], name: str) -> bool:
+    return _signature(receiver).parameters[name].annotation is not REQUIRED
+
+
 def arguments_for(
     receiver: Callable[..., Any], offered: Mapping[str, Any], what: str, given: Container[str] = ()
 ) -> dict[str, Any]:

@@ -8,13 +8,14 @@ import xarray as xr
 
 from ..errors import InputError
 from .arguments import FilePath
-from .output import write_csv
+from .output import require_outside_stores, write_csv
 from .posterior import save_posterior
 
 
 def output_folder(path: FilePath, overwrite: bool = False) -> Path:
     """Create a folder for results, refusing one that already holds files unless told to overwrite."""
     folder = Path(path)
+    require_outside_stores(folder / "report.html")
     try:
         folder.mkdir(parents=True, exist_ok=True)
         in_use = any(folder.iterdir())

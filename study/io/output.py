@@ -1,9 +1,10 @@
 """Writers that never leave half a file, and the console that runs, fits and plans report to."""
 
+import mmap
 import os
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pandas as pd
@@ -15,9 +16,27 @@ from .arguments import FilePath
 _FORMULA_START = ("=", "+", "-", "@", "\t", "\r")
 
 
+def require_outside_stores(path: FilePath) -> None:
+    for folder in Path(path).resolve().parents:
+        if all((folder / name).is_dir() for name in ("summary", "outcome", "planned")):
+            raise InputError(f"{path} is inside the store {folder}. Write it somewhere else.")
+
+
+def claim(path: FilePath, signature: bytes, *, overwrite: bool = False) -> None:
+    """Refuse to replace a file, unless this regular expression shows it to be the same command's earlier output."""
+    require_outside_stores(path)
+    if overwrite or not Path(path).is_file() or not Path(path).stat().st_size:
+        return
+    with suppress(OSError), Path(path).open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as held:
+        if re.search(signature, held):
+            return
+    raise InputError(f"{path} exists, and this command did not write it. Choose another name, or pass --overwrite.")
+
+
 @contextmanager
 def replacing(path: FilePath) -> Iterator[Path]:
     """A scratch file that takes the place of `path` once it is whole."""
+    require_outside_stores(path)
     path = Path(path).resolve()
     if path.is_dir():
         raise InputError(f"{path} is a folder; name a file.")

@@ -17,6 +17,7 @@ from ..design.resolving import Design, prepare
 from ..io.arguments import FilePath
 from ..io.folders import output_folder, write_folder
 from ..io.wording import counted
+from ..runner.agreement import Consent
 from ..runner.campaign import Campaign
 from ..runner.goals import Goals
 from ..store.reading import Store
@@ -56,8 +57,7 @@ def make_plan(problem: Problem, running: Running, console: Console) -> Plan:
         digest = hashlib.sha256(json.dumps(design.identity, sort_keys=True).encode()).hexdigest()[:8]
         design = replace(design, out=folder / f"{STORES}{digest}.zarr")
         goals = SearchGoals(design, problem, search, places, console)
-        Campaign(design, console).run(goals)
-        plan = goals.plan(Store.open(design.out))
+        plan = goals.plan(Campaign(design, console, Consent(is_cache=True)).run(goals))
     console.print(f"\n{plan}")
     if running.out is not None:
         plan.save(running.out, overwrite=True)

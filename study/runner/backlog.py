@@ -2,14 +2,14 @@
 
 import math
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from ..design.cells import Levels
-from ..store.records import Results
-from .batches import Batch, Finished, Span
+from ..io.levels import Levels
+from ..store.records import Results, runs_of
+from .batches import LOSSES_BEFORE_ISOLATING, Batch, Finished, Position, Span
 from .fitting import failure
 from .simulation import Structure, structure_of
 
@@ -21,8 +21,7 @@ _WEIGHT_OF_EARLIER_TIMINGS = 0.9
 
 def spans_where(cell: int, levels: Levels, wanted: np.ndarray) -> list[Span]:
     """The runs of True in a mask over replicates."""
-    edges = np.flatnonzero(np.diff(wanted, prepend=False, append=False)).tolist()
-    return [Span(cell, levels, range(start, stop)) for start, stop in zip(edges[::2], edges[1::2], strict=True)]
+    return [Span(cell, levels, run) for run in runs_of(wanted)]
 
 
 @dataclass
@@ -69,8 +68,16 @@ class Backlog:
     Batch sizes follow measured speed. They can, because no result depends on how the work is cut.
     """
 
-    def __init__(self, width: Callable[[str, Levels], int], *, packed: bool = False) -> None:
+    def __init__(
+        self,
+        width: Callable[[str, Levels], int],
+        *,
+        packed: bool = False,
+        data_only: bool = False,
+        entries: Mapping[str, Sequence[str]] | None = None,
+    ) -> None:
         self._width = width
+        self._data_only, self._entries = data_only, entries or {}
         self._packed = packed
         self._queues: dict[tuple[str, Structure], _Queue] = {}
         # Taking turns makes workers compile different things, which they then share through the cache.
@@ -79,6 +86,10 @@ class Backlog:
         self._suspects: deque[Batch] = deque()
         self.total = 0
         self.done = 0
+
+    @property
+    def methods(self) -> set[str]:
+        return {method for method, _ in self._queues}
 
     def add(self, method: str, spans: Sequence[Span]) -> None:
         for span in spans:
@@ -100,6 +111,7 @@ class Backlog:
         queue = self._turns.popleft()
         queue.width = queue.width or self._width(queue.method, queue.spans[0].levels)
         batch = queue.take(queue.batch_size(seconds), packed=self._packed)
+        batch = batch._replace(data_only=self._data_only, entries=self._entries.get(queue.method))
         if queue.spans:
             self._turns.append(queue)
             if not self.done or not queue.largest_done:
@@ -114,12 +126,15 @@ class Backlog:
         rows = sum(math.prod(summary.shape[:-2]) for summary in finished.results[0].summaries.values())
         queue.estimates_per_fit = max(queue.estimates_per_fit, rows)
 
-    def lose(self, batch: Batch, position: Sequence[int] | None) -> list[Results]:
-        """Take back a batch whose worker died at (cell, replicate, count), if it said. Returns what is given up."""
-        if not batch.losses or position is None:
+    def lose(self, batch: Batch, position: Position | None, overdue: str = "") -> list[Results]:
+        """Take back a batch whose worker died at this position, if it said. Returns what is given up.
+
+        `overdue` is the message for a fit, if the worker ended because of the time limit.
+        """
+        if position is None or not (batch.losses or overdue):
             self._retries.append(batch._replace(losses=max(batch.losses, 1)))
             return []
-        cell, start, count = position
+        cell, start, count, *_ = position
         ahead = 0
         for span in batch.spans:
             if span.cell == cell and start in span.replicates:
@@ -129,12 +144,18 @@ class Backlog:
         before, after = _part(batch, 0, ahead), _part(batch, ahead + count, batch.fits)
         culprit = _part(batch, ahead, ahead + count)
         self._retries.extend(part for part in (before, after) if part.spans)
-        if batch.losses + 1 < _LOSSES_BEFORE_GIVING_UP:
+        if overdue and count > 1:
+            self._retries.append(culprit._replace(losses=LOSSES_BEFORE_ISOLATING))
+            return []
+        if not overdue and batch.losses + 1 < _LOSSES_BEFORE_GIVING_UP:
             self._suspects.append(culprit._replace(losses=batch.losses + 1))
             return []
         self._count_done(culprit)
-        message = "its worker died each time: the fit crashes or runs out of memory"
+        message = overdue or "its worker died each time: the fit crashes or runs out of memory"
         return [failure(batch.method, span, message) for span in culprit.spans]
+
+    def seconds_per_fit(self, batch: Batch) -> float | None:
+        return self._queues[batch.method, structure_of(batch.spans[0].levels)].seconds_per_fit
 
     def seconds_left(self) -> float | None:
         """Worker time that the rest will take, once every kind of fit has been timed or most have."""

@@ -1,12 +1,12 @@
 """What the driver asks of a worker, and what it gets back."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from ..design.cells import Levels
+from ..io.levels import Levels
 from ..store.records import Results
 
-_LOSSES_BEFORE_ISOLATING = 3
+LOSSES_BEFORE_ISOLATING = 3
 
 
 class Span(NamedTuple):
@@ -28,6 +28,10 @@ class Batch(NamedTuple):
     spans: tuple[Span, ...]
     losses: int = 0
     """How often a worker died on this work. After the first time, the worker says where it has got to."""
+    data_only: bool = False
+    """Whether to give the checksums of the data, and fit nothing."""
+    entries: Sequence[str] | None = None
+    """The simulator's outputs that the checksums cover."""
 
     @property
     def fits(self) -> int:
@@ -36,12 +40,28 @@ class Batch(NamedTuple):
     @property
     def is_isolated(self) -> bool:
         """Whether to fit each replicate without the rest of its group, to find the one that kills workers."""
-        return self.losses >= _LOSSES_BEFORE_ISOLATING
+        return self.losses >= LOSSES_BEFORE_ISOLATING
+
+
+class Position(NamedTuple):
+    """The fits that a worker has in hand: so many, from this replicate of this cell."""
+
+    cell: int
+    start: int
+    fits: int
+    told_at: float
+    seconds: float
+    is_over: bool
+    """Whether they have passed the time limit, so that the worker is about to end."""
 
 
 class Finished(NamedTuple):
     results: list[Results]
-    device: str
-    timed_fits: int
+    device: str = ""
+    """Blank for fits that were given up."""
+    timed_fits: int = 0
     """Fits made once the code was compiled, which took `timed_seconds`."""
-    timed_seconds: float
+    timed_seconds: float = 0
+    machine: str = ""
+    files: Mapping[str, Mapping[str, str | None]] = {}
+    """The hashes of those read by the method, and by the simulator under the blank name."""

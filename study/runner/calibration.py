@@ -8,12 +8,12 @@ import numpy as np
 from numpyro import handlers
 
 from ..definition import Data, Estimate, Estimates, Method
-from ..design.cells import Levels
 from ..engines import MaximumLikelihood
 from ..engines.diagnostics import summarise
 from ..engines.generators import generator
 from ..errors import InputError
 from ..io.arguments import parameters_of
+from ..io.levels import Levels
 from ..methods import Model
 from .simulation import Simulated, Simulator, Structure, structure_of, traced_levels
 
@@ -39,7 +39,7 @@ class Calibration:
         """Parameters from the prior, and a data set given them. `data` supplies the covariates."""
         structure = structure_of(levels)
         if structure not in self._draw:
-            self._draw[structure] = jax.jit(self._from_model), jax.jit(partial(self._from_simulator, structure))
+            self._draw[structure] = jax.jit(self._from_model), jax.jit(partial(self._from_simulator, levels))
         from_model, from_simulator = self._draw[structure]
         model_key, simulator_key = jax.random.split(jax.random.fold_in(key, 0))
         (drawn, truth), parameters = from_model(model_key, self.method.arguments(data))
@@ -89,8 +89,8 @@ class Calibration:
         parameters = {name: site["value"] for name, site in free.items() if name not in redraw.entries}
         return Simulated(drawn, truth), parameters
 
-    def _from_simulator(self, structure: Structure, words: jax.Array, traced: Levels) -> Data:
-        return self.simulator.call(words, {**dict(structure), **traced}).data
+    def _from_simulator(self, levels: Levels, words: jax.Array, traced: Levels) -> Data:
+        return self.simulator.call(words, levels | traced).data
 
 
 class _RedrawObservations(handlers.Messenger):

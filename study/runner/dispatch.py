@@ -4,30 +4,37 @@ import queue
 import signal
 import threading
 import time
-import uuid
-from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from typing import Protocol
 
 import cloudpickle
 from distributed import Future, KilledWorker
 
 from ..design.loading import explain
 from ..errors import StudyError
-from ..store.records import STATUS, Outcome, Results
-from ..store.writing import StoreWriter
+from ..io.durations import worded
+from ..io.levels import describe
 from .backlog import Backlog
-from .batches import Batch, Finished
+from .batches import Batch, Finished, Position
 from .sites import Site
 from .worker import StudyPlugin, run_batch
 
 _BATCHES_FOR_EACH_WORKER = 2
 _SECONDS_BETWEEN_COMMITS = 1.0
-_MOST_BYTES_UNWRITTEN = 2**26
 _MOST_ARRIVALS_AT_ONCE = 64
-_FAILURES_BEFORE_STOPPING = 30
-_PAIRS_BEFORE_STOPPING = 8
 _DEATHS_BEFORE_STOPPING = 12
+_SLOW = 10  # times what such a fit usually takes
+
+
+class Receiver(Protocol):
+    def accept(self, method: str, finished: Finished) -> None: ...
+
+    def flush(self) -> None:
+        """Called about once a second, and at the end however it comes."""
+
+    def has_enough(self, backlog: Backlog, workers: int) -> bool:
+        """Whether the rest of the backlog may be left."""
 
 
 @contextmanager
@@ -55,48 +62,43 @@ class Dispatcher:
     """Runs backlogs on a site. Only a few batches are ever in flight, so memory does not grow with the study."""
 
     def __init__(
-        self, site: Site, pickled_fitter: bytes, writer: StoreWriter, check_signals: Callable[[], None], *, untried: int
+        self, site: Site, plugin: StudyPlugin, check_signals: Callable[[], None], say: Callable[[str], None]
     ) -> None:
-        """`untried` is the number of cell-and-method pairs if no fit has ever worked in this store, else 0."""
-        self.site = site
-        self.writer = writer
-        self.check_signals = check_signals
-        self._run_id = uuid.uuid4().hex
-        self.plugin = StudyPlugin(f"study-{self._run_id}", pickled_fitter, on_gpu=site.on_gpu)
-        self._untried = untried
-        self._failures: Counter[tuple[int, str]] = Counter()
+        self.site, self.plugin, self.check_signals, self.say = site, plugin, check_signals, say
         self._deaths: set[str] = set()
         self._in_flight: dict[Future, Batch] = {}
         self._arrivals: queue.SimpleQueue[Future] = queue.SimpleQueue()
-        self._unwritten: list[Results] = []
-        self._unwritten_bytes = 0
+        self._named: set[Position] = set()
         self._submitted = 0
         site.register(self.plugin)
 
-    def drain(self, backlog: Backlog, show: Callable[[Backlog, int], None]) -> None:
-        """Do all of the backlog. Whatever has arrived is written, however this ends."""
-        next_commit, workers, seconds = 0.0, 0, 1.0
+    def drain(self, backlog: Backlog, receiver: Receiver, show: Callable[[Backlog, int], None]) -> None:
+        next_commit, workers, seconds, has_enough = 0.0, 0, 1.0, False
         try:
-            while backlog.done < backlog.total:
+            while backlog.done < backlog.total and (self._in_flight or not has_enough):
                 self.check_signals()
-                if time.monotonic() >= next_commit or self._unwritten_bytes > _MOST_BYTES_UNWRITTEN:
-                    began = time.monotonic()
-                    self._commit()
+                if (began := time.monotonic()) >= next_commit:
+                    receiver.flush()
                     workers = self.site.tend(len(self._in_flight) + backlog.batches_waiting(seconds), backlog.done)
                     seconds = _batch_seconds(backlog, workers)
+                    self._name_slow_fits(backlog)
                     show(backlog, workers)
                     next_commit = time.monotonic() + max(_SECONDS_BETWEEN_COMMITS, 3 * (time.monotonic() - began))
-                self._submit(backlog, _BATCHES_FOR_EACH_WORKER * max(workers, 1) - len(self._in_flight), seconds)
-                self._collect(backlog)
+                if not (has_enough := has_enough or receiver.has_enough(backlog, workers)):
+                    self._submit(backlog, _BATCHES_FOR_EACH_WORKER * max(workers, 1) - len(self._in_flight), seconds)
+                self._collect(backlog, receiver)
         finally:
-            self._commit()
+            receiver.flush()
         show(backlog, workers)
 
     def _submit(self, backlog: Backlog, room: int, seconds: float) -> None:
         batches = [batch for _ in range(room) if (batch := backlog.take(seconds))]
         if not batches:
             return
-        keys = [f"batch-{self._run_id}{self._submitted + number:08x}" for number in range(len(batches))]
+        keys = [
+            f"batch-{self.plugin.name.removeprefix('study-')}{self._submitted + number:08x}"
+            for number in range(len(batches))
+        ]
         self._submitted += len(batches)
         # Pickled here, or Dask would search every level of every span for futures.
         parcels = [cloudpickle.dumps(batch) for batch in batches]
@@ -105,7 +107,7 @@ class Dispatcher:
             self._in_flight[future] = batch
             future.add_done_callback(self._arrivals.put)
 
-    def _collect(self, backlog: Backlog) -> None:
+    def _collect(self, backlog: Backlog, receiver: Receiver) -> None:
         try:
             arrived = [self._arrivals.get(timeout=0.1)]
         except queue.Empty:
@@ -116,40 +118,48 @@ class Dispatcher:
             batch = self._in_flight.pop(future)
             if isinstance(answer, Finished):
                 backlog.finish(batch, answer)
-                self._accept(answer)
+                self._deaths.clear()
+                receiver.accept(batch.method, answer)
             elif answer is None:
                 backlog.lose(batch, None)
             elif isinstance(answer, KilledWorker):
-                self._note_death(batch, answer)
-                position = self.site.client.get_metadata([self.plugin.name, future.key], None) if batch.losses else None
-                self._unwritten += backlog.lose(batch, position)
+                position = self._positions().get(future.key)
+                if not (overdue := self._overdue(position)):
+                    self._note_death(batch, answer)
+                if given_up := backlog.lose(batch, position, overdue):
+                    receiver.accept(batch.method, Finished(given_up))
             else:
                 raise StudyError(f"A worker cannot run the study: {explain(answer)}.")
             # A result that is still held would be computed again when its worker goes.
             future.release()
 
-    def _accept(self, finished: Finished) -> None:
-        self._deaths.clear()
-        if finished.device not in self.writer.attrs["devices"]:
-            self.writer.record(devices=sorted([*self.writer.attrs["devices"], finished.device]))
-        self._unwritten += finished.results
-        self._unwritten_bytes += sum(s.nbytes for results in finished.results for s in results.summaries.values())
-        if self._untried:
-            for results in finished.results:
-                self._stop_if_everything_fails(results)
+    def _positions(self) -> dict[object, Position]:
+        return {task: Position(*told) for task, told in self.site.notes(self.plugin.name).items()}
 
-    def _stop_if_everything_fails(self, results: Results) -> None:
-        if any((summary[..., STATUS, :] < Outcome.FAILED).any() for summary in results.summaries.values()):
-            self._untried = 0
-        self._failures[results.cell, results.method] += len(results.outcome)
-        every_method = {method for _, method in self._failures}.issuperset(self.writer.attrs["config"]["methods"])
-        tried_widely = every_method and len(self._failures) >= min(self._untried, _PAIRS_BEFORE_STOPPING)
-        if self._untried and tried_widely and self._failures.total() >= _FAILURES_BEFORE_STOPPING:
-            cause = next(iter(results.errors.values()), "its estimates are undefined or not finite")
-            raise StudyError(
-                f"Stopped early: all of the first {self._failures.total():,} fits failed. "
-                f"Method {results.method}: {cause}. `study replay` shows one in full."
-            )
+    def _overdue(self, position: Position | None) -> str:
+        """A worker whose watchdog was held up too cannot say why it ends. It had said when the fit began."""
+        timeout = self.plugin.timeout
+        if (
+            position
+            and timeout
+            and (position.is_over or (not position.seconds and time.time() - position.told_at > timeout))
+        ):
+            return f"it was stopped at the time limit (timeout={worded(timeout)})"
+        return ""
+
+    def _name_slow_fits(self, backlog: Backlog) -> None:
+        positions = self._positions()
+        for future, batch in self._in_flight.items():
+            position, usual = positions.get(future.key), backlog.seconds_per_fit(batch) or 0
+            if position and position not in self._named and position.seconds > _SLOW * usual * position.fits:
+                self._named.add(position)
+                levels = next(span.levels for span in batch.spans if span.cell == position.cell)
+                others = f" and {position.fits - 1:,} more" * (position.fits > 1)
+                limit = f" The limit is timeout={worded(self.plugin.timeout)}." if self.plugin.timeout else ""
+                self.say(
+                    f"Method {batch.method} has spent {worded(position.seconds)} on "
+                    f"{describe(levels | {'replicate': position.start})}{others}.{limit}"
+                )
 
     def _note_death(self, batch: Batch, error: KilledWorker) -> None:
         if batch.losses < 2:  # suspects are expected to kill their workers
@@ -159,11 +169,6 @@ class Dispatcher:
                 f"Stopped early: {len(self._deaths)} workers in a row died without finishing a batch. "
                 "They may be running out of memory, or a fit may crash; `study replay` runs one in this process."
             )
-
-    def _commit(self) -> None:
-        finished, self._unwritten, self._unwritten_bytes = self._unwritten, [], 0
-        if finished:
-            self.writer.commit(finished)
 
 
 def _batch_seconds(backlog: Backlog, workers: int) -> float:

@@ -5,23 +5,27 @@ depend on its group, replicate r is always fitted in lane r % width of the same 
 """
 
 import time
+import warnings
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from functools import cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from ..definition import Estimate, Estimates, Method, Study
-from ..design.cells import Levels
+from ..definition import Estimate, Estimates, Method, Study, next_fit, unmasked
 from ..design.loading import explain
-from ..design.seeds import key_words
+from ..design.seeds import Keys
 from ..engines.lanes import lanes_for
 from ..errors import InputError
+from ..io.levels import Levels
 from ..store.records import STATISTICS, STATUS, Outcome, Results
 from .batches import Batch, Finished, Span, count_fits
 from .calibration import Calibration
+from .checksums import checksums
 from .reasons import Reasons, reasons_in
 from .simulation import Simulated, Simulator, Structure, as_keys, concatenate, structure_of
 
@@ -29,19 +33,42 @@ Summaries = dict[str, np.ndarray]
 """For each quantity, (statistic, replicate) or (unit, statistic, replicate)."""
 
 
+_FOR_DEVELOPERS = (DeprecationWarning, PendingDeprecationWarning, ImportWarning, ResourceWarning)
+_MOST_WARNINGS_A_FIT = 5
+_SECONDS_TO_READ_A_MODEL = 10
+
+
+class Observer(NamedTuple):
+    """What a worker is told as a batch goes on."""
+
+    announce: Callable[[list[Span]], None] = lambda group: None
+    """Before each piece of work."""
+    begin: Callable[[list[Span], float], None] = lambda group, grace: None
+    """Before each part of it that has the time limit to itself, with any further seconds that it may take."""
+    running: Callable[[str], AbstractContextManager[Any]] = nullcontext
+    """Around the code of this method; the simulator's name is blank."""
+
+
+class Fitted(NamedTuple):
+    summaries: Summaries
+    reasons: Reasons
+    warnings: Mapping[int, str]
+    checksums: np.ndarray
+
+
 class Fitter:
     """Everything that a worker needs to know about a study. Use it inside `computing()`."""
 
-    def __init__(self, study: Study, methods: Mapping[str, Method], seed: int, *, calibrate: bool = False) -> None:
-        self.study, self.methods, self.seed = study, methods, seed
-        self.simulator = Simulator(study.simulate, seed)
+    def __init__(self, study: Study, methods: Mapping[str, Method], keys: Keys, *, calibrate: bool = False) -> None:
+        self.study, self.methods, self.keys = study, methods, keys
+        self.simulator = Simulator(study.simulate, keys)
         self.calibrations = {name: Calibration(name, methods[name], self.simulator) for name in methods if calibrate}
         self._compiled: set[tuple[str, Structure]] = set()
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Workers get only the code that they run, and compile it for themselves."""
         study = replace(self.study, methods=self.methods, check=None, figures=())
-        return partial(Fitter, calibrate=bool(self.calibrations)), (study, self.methods, self.seed)
+        return partial(Fitter, calibrate=bool(self.calibrations)), (study, self.methods, self.keys)
 
     def width(self, method: str, levels: Levels, *, on_gpu: bool = False) -> int:
         """How many replicates must be fitted together."""
@@ -51,49 +78,73 @@ class Fitter:
         width = self.methods[method].width(size)
         return max(width, lanes_for(size, most=4096, numbers=2**20)) if on_gpu else width
 
-    def run(
-        self, batch: Batch, *, on_gpu: bool = False, announce: Callable[[list[Span]], None] | None = None
-    ) -> Finished:
-        """Fit a batch. `announce` is told of each piece of work before it starts."""
-        levels = batch.spans[0].levels
-        width = self.width(batch.method, levels, on_gpu=on_gpu)
-        step = width
-        if self.methods[batch.method].one_at_a_time and not batch.losses:
-            step = self.methods[batch.method].width(self.simulator.size(levels))
-        groups = _groups(batch.spans, 1 if batch.is_isolated else step, packed=on_gpu)
+    def run(self, batch: Batch, *, on_gpu: bool = False, observer: Observer | None = None) -> Finished:
+        observer = observer or Observer()
+        method, levels = self.methods.get(batch.method), batch.spans[0].levels
+        with observer.running(""):
+            size = self.simulator.size(levels)
+        if batch.data_only or method is None:
+            return self._simulate(batch, observer)
+        width = step = self.width(batch.method, levels, on_gpu=on_gpu)
+        if method.one_at_a_time and not batch.losses:
+            step = method.width(size)
         results: list[Results] = []
         timed_fits, timed_seconds, kind = 0, 0.0, (batch.method, structure_of(levels))
-        for group in groups:
-            if announce:
-                announce(group)
+        for group in _groups(batch.spans, 1 if batch.is_isolated else step, packed=on_gpu):
+            observer.announce(group)
             began = time.perf_counter()
-            results += self._attempt(batch.method, group, width, aligned=not on_gpu, alone=batch.is_isolated)
-            if kind in self._compiled:
-                timed_fits += max(1 if self.methods[batch.method].fits_each_alone else width, count_fits(group))
+            results += self._attempt(batch, group, width, observer, aligned=not on_gpu, alone=batch.is_isolated)
+            # Plain Python has nothing to compile, and its first fits may be the only ones for a long time.
+            if kind in self._compiled or (method.one_at_a_time and time.perf_counter() - began > 1):
+                timed_fits += max(1 if method.fits_each_alone else width, count_fits(group))
                 timed_seconds += time.perf_counter() - began
             self._compiled.add(kind)
         return Finished(_merge(results), jax.devices()[0].device_kind if on_gpu else "cpu", timed_fits, timed_seconds)
 
+    def _simulate(self, batch: Batch, observer: Observer) -> Finished:
+        results, began = [], time.perf_counter()
+        for group in _groups(batch.spans, 1 if batch.losses else 256, packed=False):
+            observer.announce(group)
+            observer.begin(group, 0)
+            try:
+                with observer.running(""):
+                    sums = checksums(self._simulated(group), batch.entries, count_fits(group))
+                outcome = np.full(len(sums), Outcome.OK, np.int8)
+                results.append(
+                    Results(group[0].cell, batch.method, group[0].replicates.start, outcome, {}, {}, {}, sums)
+                )
+            except (Exception, SystemExit) as error:
+                results.append(failure(batch.method, group[0], explain(error)))
+        return Finished(results, "cpu", batch.fits, time.perf_counter() - began)
+
     def fit(
-        self, method: str, group: Sequence[Span], width: int, *, aligned: bool, alone: bool
-    ) -> tuple[Summaries, Reasons]:
+        self, batch: Batch, group: Sequence[Span], width: int, observer: Observer, *, aligned: bool, alone: bool
+    ) -> Fitted:
         """For the replicates of one group, which is first filled up to `width` if that could change a result."""
-        count = count_fits(group)
+        method, count, is_plain = batch.method, count_fits(group), self.methods[batch.method].one_at_a_time
+        is_new = not is_plain and (method, structure_of(group[0].levels)) not in self._compiled
+        observer.begin(list(group), _SECONDS_TO_READ_A_MODEL * is_new)
         if self.methods[method].fits_each_alone:
             width = 1
         offset = group[0].replicates.start % width if aligned else 0
         if aligned and not alone and width > 1:
             first = group[0].replicates.start - offset
             group = [group[0]._replace(replicates=range(first, first + width))]
-        simulated = self.simulated(method, group)
-        words = np.concatenate([key_words(self.seed, span.levels, span.replicates, method) for span in group])
+        with observer.running(""):
+            simulated = self._simulated(group)
+        words = np.concatenate([self.keys.words(span.levels, span.replicates, method) for span in group])
         if len(words) < width:
             copies = np.arange(width) % len(words)
             simulated, words = simulated.take(copies), words[copies]
-        if self.calibrations:
-            estimates, truth = self.calibrations[method].ranks(as_keys(words[0]), simulated.take(0), group[0].levels)
-        else:
-            estimates, truth = self.estimates(method, words, simulated), simulated.truth
+        sums = checksums(simulated.take(slice(offset, offset + count)), batch.entries, count)
+        simulated = simulated if is_plain else simulated.numeric()
+        warned: dict[int, str] = {}
+        with observer.running(method), _fit_by_fit(group, observer, warned) if is_plain else nullcontext():
+            if self.calibrations:
+                calibration = self.calibrations[method]
+                estimates, truth = calibration.ranks(as_keys(words[0]), simulated.take(0), group[0].levels)
+            else:
+                estimates, truth = self.estimates(method, words, simulated), simulated.truth
         summaries = {}
         for name, estimate in estimates.items():
             if not np.size(estimate.estimate):
@@ -103,49 +154,83 @@ class Fitter:
                 summaries[name] = summary
             else:
                 summaries |= dict(zip(element_names(name, np.shape(estimate.estimate)[1:]), summary, strict=True))
-        return summaries, reasons_in(estimates, range(offset, offset + count))
+        return Fitted(summaries, reasons_in(estimates, range(offset, offset + count)), warned, sums)
 
     def simulated(self, method: str, group: Sequence[Span]) -> Simulated:
         """The data sets, in the form that the method takes."""
-        simulated = concatenate([self.simulator.replicates(span.levels, span.replicates) for span in group])
+        simulated = self._simulated(group)
         return simulated if self.methods[method].one_at_a_time else simulated.numeric()
+
+    def _simulated(self, group: Sequence[Span]) -> Simulated:
+        return concatenate([self.simulator.replicates(span.levels, span.replicates) for span in group])
 
     def estimates(self, method: str, words: np.ndarray, simulated: Simulated) -> Estimates:
         return self.scored(self.methods[method].fit(as_keys(words), simulated.data), simulated.truth)
 
     def scored(self, estimates: Estimates, truth: Mapping[str, Any]) -> Estimates:
         on_host = {name: Estimate(*map(np.asarray, estimate)) for name, estimate in estimates.items()}
-        return self.study.score(on_host, truth) if self.study.score else on_host
+        if not self.study.score:
+            return on_host
+        return {name: Estimate(*map(unmasked, scored)) for name, scored in self.study.score(on_host, truth).items()}
 
-    def _attempt(self, method: str, group: list[Span], width: int, *, aligned: bool, alone: bool) -> list[Results]:
-        singles = [span._replace(replicates=range(r, r + 1)) for span in group for r in span.replicates]
+    def _attempt(
+        self, batch: Batch, group: list[Span], width: int, observer: Observer, *, aligned: bool, alone: bool
+    ) -> list[Results]:
+        method, count = batch.method, count_fits(group)
         try:
-            summaries, reasons = self.fit(method, group, width, aligned=aligned, alone=alone)
+            fitted = self.fit(batch, group, width, observer, aligned=aligned, alone=alone)
         except (Exception, SystemExit) as error:
-            if len(singles) == 1 and (alone or width == 1):
-                return [failure(method, singles[0], explain(error))]
+            if count == 1 and (alone or width == 1):
+                return [failure(method, group[0], explain(error))]
             # One bad replicate must cost only itself.
-            attempts = (self._attempt(method, [single], width, aligned=aligned, alone=True) for single in singles)
-            return [results for attempt in attempts for results in attempt]
-        grades = [summary[..., STATUS, :].reshape(-1, len(singles)) for summary in summaries.values()]
-        outcome = np.concatenate([np.full((1, len(singles)), Outcome.OK), *grades]).max(axis=0)
-        results, done = [], 0
-        for span in group:
-            lanes = slice(done, done := done + len(span.replicates))
-            part = {name: summary[..., lanes] for name, summary in summaries.items()}
-            said = {
-                span.replicates[lane - lanes.start]: reasons[lane] for lane in reasons if lanes.start <= lane < done
-            }
-            results.append(
-                Results(span.cell, method, span.replicates.start, outcome[lanes].astype(np.int8), part, said)
+            tries = (
+                self._attempt(batch, [one], width, observer, aligned=aligned, alone=True) for one in _singly(group)
             )
+            return [results for attempt in tries for results in attempt]
+        grades = [summary[..., STATUS, :].reshape(-1, count) for summary in fitted.summaries.values()]
+        outcome = np.concatenate([np.full((1, count), Outcome.OK), *grades]).max(axis=0).astype(np.int8)
+        results, done = [], 0
+        for cell, _, replicates in group:
+            lanes = slice(done, done := done + len(replicates))
+            part = {name: summary[..., lanes] for name, summary in fitted.summaries.items()}
+            said, warned = (
+                {replicates[lane - lanes.start]: texts[lane] for lane in texts if lanes.start <= lane < done}
+                for texts in (fitted.reasons, fitted.warnings)
+            )
+            sums = fitted.checksums[lanes]
+            results.append(Results(cell, method, replicates.start, outcome[lanes], part, said, warned, sums))
         return results
+
+
+def _singly(group: Sequence[Span]) -> list[Span]:
+    return [Span(cell, levels, range(r, r + 1)) for cell, levels, replicates in group for r in replicates]
+
+
+@contextmanager
+def _fit_by_fit(group: Sequence[Span], observer: Observer, warned: dict[int, str]) -> Iterator[None]:
+    """Follow a method that loops over a group, and leave each lane's warnings in `warned`."""
+    singles, lines, current = _singly(group), defaultdict[int, dict[str, None]](dict), 0
+
+    def begin(lane: int) -> None:
+        nonlocal current
+        current = lane
+        observer.begin([singles[lane]], 0)
+
+    def keep(message: Warning | str, category: type[Warning], *_: Any) -> None:
+        if not issubclass(category, _FOR_DEVELOPERS) and len(lines[current]) < _MOST_WARNINGS_A_FIT:
+            lines[current][f"{category.__name__}: {' '.join(str(message).split())[:300]}"] = None
+
+    with next_fit.set(begin), warnings.catch_warnings(action="always"):
+        warnings.showwarning = keep
+        yield
+    warned.update({lane: "\n".join(said) for lane, said in lines.items()})
 
 
 def failure(method: str, span: Span, message: str) -> Results:
     """The record of fits that gave no estimates."""
     outcome = np.full(len(span.replicates), Outcome.ERROR, np.int8)
-    return Results(span.cell, method, span.replicates.start, outcome, {}, dict.fromkeys(span.replicates, message))
+    messages, unknown = dict.fromkeys(span.replicates, message), np.full(len(outcome), np.nan)
+    return Results(span.cell, method, span.replicates.start, outcome, {}, messages, {}, unknown)
 
 
 def _groups(spans: Sequence[Span], width: int, *, packed: bool) -> Iterator[list[Span]]:
@@ -183,7 +268,7 @@ def summary_of(name: str, estimate: Estimate, truth: Any) -> np.ndarray:
         raise InputError(f"the truth of {name} has shape {truth.shape[1:]}, but its estimate {shape[1:]}")
     graded = np.where(estimate.converged, Outcome.OK, Outcome.UNCONVERGED)
     status = np.where(np.isfinite(estimate.estimate), graded, Outcome.FAILED)
-    statistics = {**estimate._asdict(), "truth": truth, "status": status}
+    statistics = {"p_value": np.nan, **estimate._asdict(), "truth": truth, "status": status}
     summary = np.empty((len(STATISTICS), *shape))
     for row, statistic in zip(summary, STATISTICS, strict=True):
         row[...] = statistics[statistic]
@@ -208,6 +293,8 @@ def _merge(results: Sequence[Results]) -> list[Results]:
             outcome=np.concatenate([part.outcome for part in run]),
             summaries={name: np.concatenate([part.summaries[name] for part in run], -1) for name in run[0].summaries},
             errors={replicate: message for part in run for replicate, message in part.errors.items()},
+            warnings={replicate: lines for part in run for replicate, lines in part.warnings.items()},
+            checksums=np.concatenate([part.checksums for part in run]),
         )
         for run in runs
     ]

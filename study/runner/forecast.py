@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ..store.writing import compressed_size
+from .aside import Aside, CutShortError
 from .batches import Batch, Span
 from .fitting import Fitter
 
@@ -14,9 +15,10 @@ _CELLS_SAMPLED = 3
 _LEAST_SECONDS_TIMED = 0.075
 _MOST_FITS_TIMED = 4096
 _SECONDS_FOR_A_METHOD = 15
+_MOST_SECONDS_FOR_A_SAMPLE = 600
 
 
-def forecast(fitter: Fitter, missing: Mapping[str, Sequence[Span]]) -> pd.DataFrame:
+def forecast(fitter: Fitter, missing: Mapping[str, Sequence[Span]], aside: Aside) -> pd.DataFrame:
     """For each method: the fits to do, and their core-hours and megabytes, from a short sample timed here."""
     rows = []
     for method, spans in missing.items():
@@ -27,7 +29,13 @@ def forecast(fitter: Fitter, missing: Mapping[str, Sequence[Span]]) -> pd.DataFr
         samples: list[tuple[float, float]] = []
         for place in dict.fromkeys(places[[1, 0, 2]].tolist() if spans else []):  # the middle one first
             if not samples or time.monotonic() - began < _SECONDS_FOR_A_METHOD:
-                samples.append(_sample(fitter, method, spans[place]))
+                if not fitter.methods[method].one_at_a_time:
+                    samples.append(_sample(fitter, method, spans[place]))
+                    continue
+                try:
+                    samples.append(aside.call(_sample, method, spans[place], seconds=_MOST_SECONDS_FOR_A_SAMPLE))
+                except CutShortError:
+                    samples.append((np.nan, np.nan))
         seconds, size = np.mean(samples, axis=0) if samples else (0.0, 0.0)
         rows.append((method, sizes.sum(), seconds, sizes.sum() * seconds / 3600, sizes.sum() * size / 1e6))
     return pd.DataFrame(rows, columns=["method", "fits", "seconds_per_fit", "core_hours", "megabytes"])

@@ -6,6 +6,7 @@ import signal
 import sys
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from importlib.machinery import ModuleSpec
 from typing import Any
 
 _servers_environments: list[dict[str, str]] = []
@@ -60,6 +61,17 @@ def changes_since_preloading() -> dict[str, str] | None:
     if not _servers_environments:
         return None
     return dict(os.environ.items() - _servers_environments[0].items())
+
+
+@contextmanager
+def without_main_script() -> Iterator[None]:
+    """Under this name multiprocessing does not run the user's script again, so it needs no `if __name__` guard."""
+    main = sys.modules["__main__"]
+    spec, main.__spec__ = getattr(main, "__spec__", None), ModuleSpec("__main__", None)
+    try:
+        yield
+    finally:
+        main.__spec__ = spec
 
 
 @contextmanager

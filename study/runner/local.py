@@ -9,7 +9,6 @@ import tempfile
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from importlib.machinery import ModuleSpec
 from typing import Annotated, Any
 
 import dask
@@ -21,7 +20,7 @@ from distributed.system import memory_limit
 from ..errors import InputError, StudyError
 from ..io.arguments import Range, checked
 from ..io.wording import plural
-from .launching import changes_since_preloading, may_have_gpu, restoring, worker_environment
+from .launching import changes_since_preloading, may_have_gpu, restoring, without_main_script, worker_environment
 from .sites import LOOPBACK_PAGES, Site
 
 _BYTES_FOR_EACH_WORKER = 2 * 2**30
@@ -125,17 +124,12 @@ class LocalSite(Site):
 
 @contextmanager
 def _spawning_workers(environment: Mapping[str, str]) -> Iterator[None]:
-    main, changes = sys.modules["__main__"], changes_since_preloading()
-    spec = getattr(main, "__spec__", None)
-    # Under this name multiprocessing does not run the user's script again, so it needs no `if __name__` guard.
-    main.__spec__ = ModuleSpec("__main__", None)
+    changes = changes_since_preloading()
     variables = {**dask.config.get("distributed.nanny.pre-spawn-environ"), **environment}
     settings: dict[str, Any] = {"distributed.nanny.pre-spawn-environ": variables}
     if changes is not None:
         settings["distributed.worker.multiprocessing-method"] = "forkserver"
         settings["distributed.nanny.environ"] = dask.config.get("distributed.nanny.environ") | changes
-    try:
-        with dask.config.set(settings), restoring(variables):  # Dask sets them here, for its children to inherit
-            yield
-    finally:
-        main.__spec__ = spec
+    # Dask sets the variables here, for its children to inherit.
+    with without_main_script(), dask.config.set(settings), restoring(variables):
+        yield

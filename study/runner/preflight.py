@@ -2,6 +2,7 @@
 
 import math
 import re
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
@@ -9,14 +10,20 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.extend.core import subjaxprs
 
 from ..definition import Estimate
-from ..design.cells import Levels, describe, spread
+from ..design.cells import each_level_once, spread
 from ..design.loading import is_own_file, user_code
-from ..design.seeds import key_words
+from ..design.resolving import Design
 from ..errors import InputError
+from ..io.levels import Levels, describe
 from ..methods import Model
-from .batches import Span
+from ..store.comparing import Comparison
+from ..store.records import Results
+from .aside import Aside, CutShortError
+from .batches import Batch, Span
+from .checksums import entries_of
 from .fitting import Fitter, element_names, summary_of
 from .simulation import Simulator, structure_of
 
@@ -25,33 +32,78 @@ Outline = dict[str, tuple[int, ...]]
 _DATA_SETS_TRIED = 16
 _CELLS_TRIED = _DATA_SETS_COMPARED = 4
 _SIMULATORS_TRIED = 24
+_SECONDS_FOR_A_TRIAL = 30
+_SECONDS_OF_REPEATS = 1
+
+_Trial = tuple[Levels, int]
 
 
-def outline_methods(fitter: Fitter, cells: Sequence[Levels]) -> dict[str, Outline]:
+def outline_methods(fitter: Fitter, design: Design, aside: Aside) -> dict[str, Outline]:
     """The shape of each quantity that each method reports: the largest seen in a few cells.
 
     Traced code that fails in one cell is mistaken. Plain Python may fail on an unlucky data set or in a hard cell,
     which is a result; it is mistaken only if it fails wherever it is tried.
     """
+    cells, trials = design.cells, _trials(design.cells)
     every_structure = list({structure_of(levels): levels for levels in cells}.values())
-    structures, some_cells = spread(every_structure, _CELLS_TRIED), spread(cells, _CELLS_TRIED)
-    trials = [(levels, replicate) for replicate in range(_DATA_SETS_TRIED) for levels in some_cells[::-1]]
-    trials = trials[:_DATA_SETS_TRIED]
     if _is_users(fitter.study.simulate):
         _first_answer(partial(_output, fitter.simulator), trials)  # raises if the simulator fails in them all
-        _require_reproducible(fitter.simulator, [*_each_level_once(every_structure), *some_cells])
+        varied = [every_structure[place] for place in each_level_once(every_structure, _SIMULATORS_TRIED)]
+        _require_reproducible(fitter.simulator, [*varied, *spread(cells, _CELLS_TRIED)])
     outlines: dict[str, Outline] = {}
-    for name, method in fitter.methods.items():
+    for name, method in design.methods.items():
         with user_code("The simulator fails"):
-            traced = [levels for levels in structures if fitter.simulator.is_compiled(levels)]
-        if traced and not method.one_at_a_time:
+            traced = list(filter(fitter.simulator.is_compiled, spread(every_structure, _CELLS_TRIED)))
+        if method.one_at_a_time:
+            call = partial(aside.call, seconds=min(2 + (design.timeout or math.inf), _SECONDS_FOR_A_TRIAL))
+            seen = _try_plain(call, name, trials, design)
+        elif traced:
             seen = [_outline(fitter, name, levels, 0) for levels in traced]
         else:
             seen = [_first_answer(partial(_outline, fitter, name), trials)]
-        if isinstance(method, Model) and _is_users(method.model):
-            _first_answer(partial(_vet, fitter, name, method), trials[:_CELLS_TRIED])
+        if not method.one_at_a_time and _is_users(method.code()[0]):
+            _first_answer(partial(_vet, fitter, name), trials[:_CELLS_TRIED])
         outlines[name] = dict(sorted(pair for one in seen for pair in _as_stored(fitter, one)))
     return outlines
+
+
+def simulators_entries(simulator: Simulator, cells: Sequence[Levels]) -> list[str]:
+    def entries(levels: Levels, replicate: int) -> list[str]:
+        with user_code(f"The simulator fails at {describe(levels)}"):
+            is_compiled, one = simulator.is_compiled(levels), range(replicate, replicate + 1)
+            return entries_of(simulator.shapes(levels) if is_compiled else simulator.replicates(levels, one))
+
+    return _first_answer(entries, _trials(cells))
+
+
+def _trials(cells: Sequence[Levels]) -> list[_Trial]:
+    some = spread(cells, _CELLS_TRIED)[::-1]
+    return [(levels, replicate) for replicate in range(_DATA_SETS_TRIED) for levels in some][:_DATA_SETS_TRIED]
+
+
+def _try_plain(call: Callable[..., Any], name: str, trials: Sequence[_Trial], design: Design) -> list[Outline]:
+    """Fits a few data sets, and then again in the other order, which shows hidden state as well as randomness."""
+    seen, fitted, comparison = [], [], Comparison(design.study.unrepeatable)
+    with suppress(CutShortError):
+        seen.append(_first_answer(partial(call, _outline, name), trials))
+        began = time.monotonic()
+        for trial in trials:
+            if not fitted or time.monotonic() - began < _SECONDS_OF_REPEATS / 2:
+                fitted.append((trial, call(_fit, name, *trial)))
+        for trial, results in reversed(fitted):
+            comparison.add(results, call(_fit, name, *trial), "", exact=True)
+    if comparison.difference:
+        quantity = comparison.quantity.partition("[")[0]
+        raise InputError(
+            f"Method {name} gives a different {quantity} each time that it fits the same data, so its replicates "
+            "would depend on the workers. Draw its random numbers from an argument named rng, and carry nothing over "
+            f'from one fit to the next. For a run time or the like, give Study(..., unrepeatable=["{quantity}"]).'
+        )
+    return seen
+
+
+def _fit(fitter: Fitter, name: str, levels: Levels, replicate: int) -> Results:
+    return fitter.run(Batch(name, (Span(0, levels, range(replicate, replicate + 1)),))).results[0]
 
 
 def uneven_entries(fitter: Fitter, cells: Sequence[Levels]) -> list[str]:
@@ -72,11 +124,18 @@ def _is_users(function: Any) -> bool:
     return not code or not is_own_file(code.co_filename)
 
 
-def _vet(fitter: Fitter, name: str, model: Model, levels: Levels, replicate: int) -> None:
+def _vet(fitter: Fitter, name: str, levels: Levels, replicate: int) -> None:
     with user_code(f"The simulator fails at {describe(levels)}"):
         data, truth = fitter.simulated(name, [Span(0, levels, range(replicate, replicate + 1))]).take(0)
+    method = fitter.methods[name]
     with user_code(f"Method {name} fails at {describe(levels)}"):
-        model.vet(data, truth)
+        if _as_text(_constants(method.traced, data)) != _as_text(_constants(method.traced, data)):
+            raise InputError(
+                "it draws random numbers outside JAX, and compiling would freeze them for every replicate. "
+                "Draw them from an argument named key or, in a model, with numpyro.sample"
+            )
+        if isinstance(method, Model):
+            method.vet(data, truth)
 
 
 def _as_stored(fitter: Fitter, shapes: Outline) -> Iterator[tuple[str, tuple[int, ...]]]:
@@ -85,13 +144,6 @@ def _as_stored(fitter: Fitter, shapes: Outline) -> Iterator[tuple[str, tuple[int
             yield quantity, (math.prod(shape),)
         else:
             yield from ((element, ()) for element in element_names(quantity, shape))
-
-
-def _each_level_once(structures: Sequence[Levels]) -> list[Levels]:
-    """Cells that between them have every level on which a simulator could branch, text levels first."""
-    cell_with = {pair: levels for levels in structures for pair in structure_of(levels)}
-    pairs = sorted(cell_with, key=lambda pair: not isinstance(pair[1], str | bool))
-    return [cell_with[pair] for pair in pairs][:_SIMULATORS_TRIED]
 
 
 def _require_reproducible(simulator: Simulator, cells: Iterable[Levels]) -> None:
@@ -108,7 +160,7 @@ def _require_reproducible(simulator: Simulator, cells: Iterable[Levels]) -> None
             )
 
 
-def _first_answer[Answer](attempt: Callable[[Levels, int], Answer], trials: Iterable[tuple[Levels, int]]) -> Answer:
+def _first_answer[Answer](attempt: Callable[[Levels, int], Answer], trials: Iterable[_Trial]) -> Answer:
     errors = []
     for levels, replicate in trials:
         try:
@@ -143,13 +195,26 @@ def _outline(fitter: Fitter, name: str, levels: Levels, replicate: int) -> Outli
 
 def _output(simulator: Simulator, levels: Levels, replicate: int) -> list[str]:
     """As text: what a plain simulator returns, or the constants that tracing leaves in a compiled one."""
-    words = key_words(simulator.seed, levels, range(replicate, replicate + 1))[0]
+    words = simulator.keys.words(levels, range(replicate, replicate + 1))[0]
     with user_code(f"The simulator fails at {describe(levels)}"):
         if simulator.is_compiled(levels):
-            traced = jax.make_jaxpr(lambda words: simulator.call(words, levels))(words)
-            literals = [atom.val for step in traced.eqns for atom in step.invars if hasattr(atom, "val")]
-            values = [*traced.consts, *literals]
-        else:
-            values = jax.tree.leaves(simulator.call(words, levels))
-        arrays = (np.asarray(value) for value in values if "key" not in str(getattr(value, "dtype", "")))
-        return [re.sub(r" at 0x\w+", "", repr(array.tolist())) for array in arrays]
+            return _as_text(_constants(partial(simulator.call, levels=levels), words))
+        return _as_text(jax.tree.leaves(simulator.call(words, levels)))
+
+
+def _constants(function: Callable[[Any], Any], argument: Any) -> list[Any]:
+    traced = jax.make_jaxpr(lambda argument: function(argument))(argument)  # a new function is traced anew
+    found, programs = list(traced.consts), [traced.jaxpr]
+    for program in programs:
+        atoms = [*program.outvars, *(atom for step in program.eqns for atom in step.invars)]
+        found += [atom.val for atom in atoms if hasattr(atom, "val")]
+        programs += subjaxprs(program)
+    return found
+
+
+def _as_text(values: Iterable[Any]) -> list[str]:
+    arrays = (
+        np.asarray(jax.random.key_data(value) if "key" in str(getattr(value, "dtype", "")) else value)
+        for value in values
+    )
+    return [re.sub(r" at 0x\w+", "", repr(array.tolist())) for array in arrays]

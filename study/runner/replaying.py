@@ -7,23 +7,25 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax
-import numpy as np
 import pandas as pd
 import xarray as xr
 
 from ..definition import Study
-from ..design.cells import as_list, describe
-from ..design.resolving import differences, resolve
-from ..design.seeds import key_words
+from ..design.cells import as_list
+from ..design.identity import file_digest
+from ..design.resolving import resolve
+from ..design.seeds import Keys
 from ..engines.computing import computing
-from ..errors import InputError, require_known
+from ..errors import InputError, StudyWarning, require_known
 from ..io.arguments import FilePath, Range, checked
+from ..io.levels import describe
 from ..io.posterior import posterior_tree
-from ..store.layout import column_name
+from ..store.choosing import cells_with
+from ..store.comparing import SIMULATOR, changes_between, title_of
 from ..store.reading import Store
 from ..store.records import STATISTICS, Outcome
-from .batches import Span
-from .fitting import Fitter
+from .batches import Batch, Span
+from .fitting import Fitter, Observer
 from .simulation import Simulated, as_keys
 
 
@@ -61,13 +63,21 @@ class Replayer:
         if study is None and not address:
             raise InputError("This study was defined in a script or notebook: call study.replay(..., study=STUDY).")
         settings = {part: {name: identity["methods"][name][part] for name in methods} for part in ("priors", "sampler")}
-        only = {"factors": self.span.levels, "cells": [], "exclude": [], "methods": methods, **settings}
+        only = {"factors": {name: [level] for name, level in self.span.levels.items()}, "cells": [], "exclude": []}
         if address and ".py" in address:
             only["study"] = os.path.normpath(store.path.resolve().parent / address)
-        design = resolve({**config, **only}, study)
-        found = differences(identity, design.identity)
-        self.changes = [f"{change}, so the results may differ from the stored ones" for change in found]
-        self.fitter = Fitter(design.study, design.methods, design.seed, calibrate=design.is_calibration)
+        unused = {"until": {"mcse": None, "measure": "bias", "quantity": None}, "timeout": None}
+        design = resolve(
+            {**config, **only, **settings, **unused, "methods": methods, "level": identity["level"]}, study
+        )
+        self.changes = []
+        for part, now in {SIMULATOR: design.identity[SIMULATOR], **design.identity["methods"]}.items():
+            was = identity["methods"].get(part, identity[SIMULATOR])
+            files = {path: file_digest(design.folder / path) for path in was["files"]}
+            if found := changes_between(was, now | {"files": files}, part).all:
+                self.changes.append(f"{title_of(part)} may give other results than those stored: {'; '.join(found)}")
+        keys = Keys(identity["seed"], identity["unkeyed"])
+        self.fitter = Fitter(design.study, design.methods, keys, calibrate=design.is_calibration)
 
     def simulated(self, method: str | None = None) -> Simulated:
         """The data set and its truth, as the simulator gives them or as a method takes them."""
@@ -81,18 +91,20 @@ class Replayer:
             return self.fitter.simulator.replicates(levels, self.span.replicates).take(0)
 
     def _key(self, method: str) -> jax.Array:
-        return as_keys(key_words(self.fitter.seed, self.span.levels, self.span.replicates, method)[0])
+        return as_keys(self.fitter.keys.words(self.span.levels, self.span.replicates, method)[0])
 
     def fit(self, method: str) -> tuple[pd.DataFrame, xr.DataTree | None]:
         """A method's estimates and posterior. Exceptions pass through, with their traceback."""
         data = self.simulated(method).data
         with computing():
             width = self.fitter.width(method, self.span.levels)
-            summaries, _ = self.fitter.fit(method, [self.span], width, aligned=True, alone=True)
+            fitted = self.fitter.fit(Batch(method, ()), [self.span], width, Observer(), aligned=True, alone=True)
+            for line in fitted.warnings.get(0, "").splitlines():
+                warnings.warn(f"method {method}: {line}", StudyWarning, stacklevel=2)
             draws = self.fitter.methods[method].draws(self._key(method), data)
         rows = [
             (method, quantity, unit, *numbers)
-            for quantity, summary in sorted(summaries.items())
+            for quantity, summary in sorted(fitted.summaries.items())
             for unit, numbers in enumerate(summary.reshape(-1, len(STATISTICS)), start=summary.ndim - 2)
         ]
         estimates = pd.DataFrame(rows, columns=["method", "quantity", "unit", *STATISTICS])
@@ -107,7 +119,7 @@ def replay(store: FilePath, /, *, study: Study | None = None, **choice: Any) -> 
     """
     replayer = Replayer(Store.open(store), choice, study)
     for change in replayer.changes:
-        warnings.warn(change, stacklevel=2)
+        warnings.warn(change, StudyWarning, stacklevel=2)
     fits = {method: replayer.fit(method) for method in replayer.fitter.methods}
     data, truth = replayer.simulated()
     estimates = pd.concat([rows for rows, _ in fits.values()], ignore_index=True)
@@ -116,18 +128,7 @@ def replay(store: FilePath, /, *, study: Study | None = None, **choice: Any) -> 
 
 
 def _find_cell(store: Store, choice: Mapping[str, Any]) -> int:
-    cells = store.cells
-    for factor, level in choice.items():
-        name = column_name(factor)
-        require_known(name, store.factors, "factor")
-        if isinstance(level, int | float) and pd.api.types.is_numeric_dtype(cells[name]):
-            matches = np.isclose(cells[name], level, rtol=1e-12, atol=0)
-        else:
-            matches = cells[name].astype(str) == str(level)
-        if not matches.any():
-            levels = ", ".join(map(str, cells[name].unique()[:30]))
-            raise InputError(f"No cell has {describe(choice)}. Levels of {factor}: {levels}.")
-        cells = cells[matches]
+    cells = store.cells.loc[cells_with(store, choice, store.cells.index)]
     if len(cells) > 1:
         undecided = {name: cells[name].iloc[0] for name in cells if cells[name].nunique() > 1}
         raise InputError(f"{len(cells)} cells match. Add a level of each factor that varies: {describe(undecided)}")

@@ -11,15 +11,15 @@ from ..analysis.measures.source import Source
 from ..design.cells import as_list
 from ..design.resolving import Design
 from ..errors import StudyError
-from ..store.reading import Store
 from ..store.troubles import common_failures
+from .agreement import Consent
 from .campaign import Campaign
 from .goals import Goals, UntilPrecise
 
 
-def rehearse(design: Design, console: Console) -> pd.DataFrame:
+def rehearse(design: Design, console: Console, consent: Consent) -> pd.DataFrame:
     _goals(design)  # refuses an unknown measure
-    campaign = Campaign(design, console)
+    campaign = Campaign(design, console, consent)
     costs = campaign.forecast()
     at_most = "at most " if design.until else ""
     console.print(
@@ -34,11 +34,10 @@ def rehearse(design: Design, console: Console) -> pd.DataFrame:
     return costs
 
 
-def carry_out(design: Design, console: Console) -> None:
+def carry_out(design: Design, console: Console, consent: Consent) -> None:
     began = time.monotonic()
-    goals, campaign = _goals(design), Campaign(design, console)
-    campaign.run(goals)
-    store = Store.open(design.out)
+    goals, campaign = _goals(design), Campaign(design, console, consent)
+    store = campaign.run(goals)
     source = Source.of_store(store)
     elapsed = timedelta(seconds=round(time.monotonic() - began))
     console.print(
@@ -46,8 +45,10 @@ def carry_out(design: Design, console: Console) -> None:
     )
     totals = source.progress.groupby("method")[["done", "unconverged", "failed"]].sum()
     console.print(totals.reset_index().to_string(index=False))
-    if totals[["unconverged", "failed"]].any(axis=None):
-        console.print(common_failures(store))
+    if troubles := common_failures(store):
+        console.print(troubles)
+    if missing := source.progress["missing"].sum():
+        console.print(f"The store lacks {missing:,} fits that other runs asked for: `study status` shows where.")
     if design.is_calibration:
         console.print("\n".join(summary.remarks(source, summary.measured(source))))
     if goals.summary():
@@ -56,7 +57,7 @@ def carry_out(design: Design, console: Console) -> None:
     if formats := as_list(design.config["figures"]):
         from ..analysis.figures.catalogue import save_figures  # matplotlib is slow to import
 
-        save_figures(source, own=design.study.figures, formats=formats)
+        save_figures(source, own=design.study.figures, formats=formats, overwrite=consent.overwrite)
         console.print(f"Figures: {store.figure_folder}")
     for method in design.methods:
         done, unconverged, failed = totals.loc[method]

@@ -3,18 +3,19 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from copy import deepcopy
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from ..definition import Data, by_name
-from ..design.cells import Levels
-from ..design.seeds import key_words
+from ..definition import Data, by_name, unmasked
+from ..design.seeds import Keys
 from ..engines.generators import generator
 from ..engines.lanes import lanes_for
 from ..errors import InputError
 from ..io.arguments import parameters_of
+from ..io.levels import Levels, level_key
 
 _Number = np.number | np.bool | int | float
 Structure = tuple[tuple[str, Any], ...]
@@ -45,7 +46,7 @@ class Simulated(NamedTuple):
 
 
 def structure_of(levels: Levels) -> Structure:
-    return tuple((name, level) for name, level in levels.items() if not isinstance(level, float))
+    return tuple((name, level_key(level)) for name, level in levels.items() if not isinstance(level, float))
 
 
 def traced_levels(levels: Levels) -> Levels:
@@ -90,9 +91,10 @@ _PLAIN = _Plan(size=1024, one=None, many=None)
 class Simulator:
     """A replicate's data depend on the seed, the levels and its number: never on what is simulated with it."""
 
-    def __init__(self, simulate: Callable[..., Any], seed: int) -> None:
+    def __init__(self, simulate: Callable[..., Any], keys: Keys) -> None:
         self.simulate = simulate
-        self.seed = seed
+        self.keys = keys
+        self._tuples = [name for name, factor in parameters_of(simulate).items() if type(factor.default) is tuple]
         self.takes_generator = next(iter(parameters_of(simulate)), None) == "rng"
         self._plans: dict[Structure, _Plan] = {}
         self._last: tuple[Any, Simulated] | None = None
@@ -111,13 +113,14 @@ class Simulator:
     def replicates(self, levels: Levels, wanted: range) -> Simulated:
         plan = self._plan(levels)
         if plan.many is None:
-            return _combined([self.call(words, levels) for words in key_words(self.seed, levels, wanted)], _stack)
+            # Copies, since a simulator may fill the same array or DataFrame for every replicate.
+            return _combined([deepcopy(self.call(words, levels)) for words in self.keys.words(levels, wanted)], _stack)
         width = lanes_for(plan.size, most=256, numbers=2**14)
         parts = []
         for first in range(wanted.start - wanted.start % width, wanted.stop, width):
             last = self._last
             if last is None or last[0] != (levels, first):
-                words = key_words(self.seed, levels, range(first, first + width))
+                words = self.keys.words(levels, range(first, first + width))
                 data, truth = jax.tree.map(np.asarray, plan.many(words, traced_levels(levels)))
                 self._last = last = (levels, first), Simulated(data, truth)
             parts.append(last[1].take(slice(max(wanted.start - first, 0), wanted.stop - first)))
@@ -125,6 +128,8 @@ class Simulator:
 
     def call(self, words: Any, levels: Levels) -> Simulated:
         """The simulator's own output for one key."""
+        levels = {name: deepcopy(level) if type(level) in (list, dict) else level for name, level in levels.items()}
+        levels |= {name: tuple(levels[name]) for name in self._tuples if isinstance(levels.get(name), list)}
         returned = self.simulate(generator(words) if self.takes_generator else as_keys(words), **levels)
         if not (isinstance(returned, tuple) and len(returned) == 2 and all(isinstance(p, Mapping) for p in returned)):
             raise InputError("a simulator returns (data, truth), two dicts, as in: return {'y': y}, {'mean': mean}")
@@ -143,7 +148,7 @@ class Simulator:
         @jax.jit
         def simulate(words: jax.Array, traced: Levels) -> Simulated:
             data, truth = self.call(words, {**levels, **traced})
-            return Simulated(*({name: jax.numpy.asarray(v) for name, v in part.items()} for part in (data, truth)))
+            return Simulated(*({name: _traceable(v) for name, v in part.items()} for part in (data, truth)))
 
         try:
             data, _ = jax.eval_shape(simulate, np.zeros(2, np.uint32), traced_levels(levels))
@@ -153,13 +158,18 @@ class Simulator:
         return _Plan(size, simulate, jax.jit(jax.vmap(simulate, in_axes=(0, None))))
 
 
+def _traceable(value: Any) -> jax.Array:
+    return jax.numpy.asarray(unmasked(value))
+
+
 def _as_array(values: np.ndarray) -> np.ndarray:
-    return np.array(values.tolist()) if values.dtype == object else values
+    return np.array(unmasked(values.tolist())) if values.dtype == object else values
 
 
 def _stack(values: list[Any]) -> np.ndarray:
     """Arrays of one shape as one array; anything else, such as DataFrames, as an array of objects."""
-    if all(isinstance(value, np.ndarray | jax.Array | _Number) or _is_numbers(value) for value in values):
+    is_plain = all(isinstance(value, np.ndarray | jax.Array | _Number) or _is_numbers(value) for value in values)
+    if is_plain and not any(isinstance(value, np.ma.MaskedArray) for value in values):
         arrays = list(map(np.asarray, values))
         if len({array.shape for array in arrays}) == 1:
             return np.stack(arrays)
@@ -169,5 +179,5 @@ def _stack(values: list[Any]) -> np.ndarray:
 
 def _is_numbers(value: Any) -> bool:
     return isinstance(value, list) and all(
-        isinstance(item, _Number) or getattr(item, "shape", 1) == () for item in value
+        isinstance(item, _Number) or (getattr(item, "shape", 1) == () and item is not np.ma.masked) for item in value
     )

@@ -72,6 +72,10 @@ class Site(ABC):
     def register(self, plugin: StudyPlugin) -> None:
         self.client.register_plugin(plugin)
 
+    def notes(self, name: str) -> dict[str, Any]:
+        """What workers have left with the scheduler under this name."""
+        return dict(self.client.get_metadata(name, {}))
+
     def answers(self, futures: Sequence[Future]) -> list[Any]:
         """For each finished task its result, its exception, or None if the result went down with its worker."""
         return list(self.client.sync(self._answers, futures))

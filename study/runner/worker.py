@@ -1,12 +1,17 @@
 """What runs on a Dask worker."""
 
 import gc
+import platform
+import re
 import signal
+import time
+import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from functools import cached_property
+from functools import cache, cached_property
 from importlib.metadata import version
-from typing import TYPE_CHECKING, cast
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, cast
 
 import cloudpickle
 from distributed import WorkerPlugin, get_worker
@@ -14,10 +19,12 @@ from filelock import FileLock
 
 from ..errors import StudyError
 from ..io.private import private_folder
-from .batches import Finished, Span, count_fits
+from .batches import Finished, Position, Span
+from .watchdog import Watchdog, position_of, untimed
 
 if TYPE_CHECKING:
     from .fitting import Fitter  # it loads JAX, which must wait for the worker's environment
+    from .hosting import Host
 
 RESULT_LIBRARIES = ("ethostudy", "jax", "numpyro")
 _SECONDS_TO_WAIT_FOR_COMPILING = 120
@@ -26,9 +33,10 @@ _SECONDS_TO_WAIT_FOR_COMPILING = 120
 class StudyPlugin(WorkerPlugin):
     """Carries the study, users' own files included, to every worker, present or future."""
 
-    def __init__(self, name: str, pickled_fitter: bytes, *, on_gpu: bool) -> None:
-        self.name = name
-        self.pickled_fitter = pickled_fitter
+    def __init__(self, pickled_fitter: bytes, timeout: float | None, *, on_gpu: bool) -> None:
+        self.name = f"study-{uuid.uuid4().hex}"
+        self.pickled_fitter, self.timeout = pickled_fitter, timeout
+        self.began = time.time()
         self.on_gpu = on_gpu
         self.versions = {library: version(library) for library in RESULT_LIBRARIES}
 
@@ -43,34 +51,60 @@ class StudyPlugin(WorkerPlugin):
             raise StudyError("JAX finds no GPU there. Install ethostudy's cuda extra, or set cluster.device=cpu")
         return cloudpickle.loads(self.pickled_fitter)
 
+    @cached_property
+    def host(self) -> Host:
+        from .hosting import Host
+
+        return Host(self.began)
+
+    def teardown(self, worker: Any) -> None:
+        if "host" in vars(self):
+            self.host.close()
+
 
 def run_batch(parcel: bytes, *, plugin_name: str) -> Finished:
     import jax
 
     from ..engines.computing import computing
     from ..engines.lanes import compiling
+    from .fitting import Observer
 
     worker = get_worker()
     plugin = cast(StudyPlugin, worker.plugins[plugin_name])
     batch = cloudpickle.loads(parcel)
-    task = worker.get_current_task()
+    task, host = worker.get_current_task(), plugin.host
+
+    def tell(position: Position) -> None:
+        # Waits for the scheduler, so that the note survives this process.
+        worker.client.set_metadata([plugin_name, task], list(position))
 
     def announce(group: list[Span]) -> None:
-        # Waits for the scheduler, so that the note survives if the next fit kills this process.
-        position = [group[0].cell, group[0].replicates.start, count_fits(group)]
-        worker.client.set_metadata([plugin_name, task], position)
+        if batch.losses:
+            tell(position_of(group))
 
-    fitter = plugin.fitter
     compiling.set(_taking_turns)
     with computing(), jax.default_device(None if plugin.on_gpu else "cpu"):
-        return fitter.run(batch, on_gpu=plugin.on_gpu, announce=announce if batch.losses else None)
+        fitter = plugin.fitter
+        with Watchdog(plugin.timeout, tell, host.report_children) as watchdog:
+            observer = Observer(announce, watchdog.begin, host.running)
+            finished = fitter.run(batch, on_gpu=plugin.on_gpu, observer=observer)
+    host.report_children()
+    return finished._replace(machine=_machine(), files={part: dict(host.files[part]) for part in ("", batch.method)})
+
+
+@cache
+def _machine() -> str:
+    """The kind of processor, and not this one's name."""
+    details = Path("/proc/cpuinfo")
+    model = re.search(r"model name\s*: (.*)", details.read_text()) if details.is_file() else None
+    return f"{platform.system()} {model[1] if model else platform.processor() or platform.machine()}"
 
 
 @contextmanager
 def _taking_turns(program: str) -> Iterator[None]:
     """Let one worker compile a program, and the others wait to read it from the cache."""
     done = private_folder("compiled") / f"{program}.done"
-    with ExitStack() as turn:
+    with untimed(), ExitStack() as turn:
         if not done.exists():
             with suppress(OSError, NotImplementedError):  # too long a wait, or a file system with no locks
                 turn.enter_context(FileLock(done.with_suffix(".lock"), timeout=_SECONDS_TO_WAIT_FOR_COMPILING))

@@ -40,7 +40,7 @@ def as_dataset(store: Store) -> xr.Dataset:
     dataset["status"].attrs = {"flag_values": [0, 1, 2, 3], "flag_meanings": " ".join(("absent", *STATUSES))}
     dataset = dataset.sel(cell=store.cells.index.to_numpy(), method_name=store.methods, quantity=store.quantities)
     factors = {name: ("cell", store.cells[name].to_numpy()) for name in store.factors}
-    dataset = dataset.assign_coords({"cell": coordinates["cell"], **factors})
+    dataset = dataset.assign_coords({"cell": np.arange(len(store.cells)), **factors})
     dataset.attrs = {**store.attrs, "factors": store.factors}
     dataset.encoding = {"source": str(store.path.resolve()), "token": tokenize(dataset)}
     return dataset

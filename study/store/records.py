@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-STATISTICS = ("truth", "estimate", "sd", "lower", "upper", "rhat", "ess", "status")
+STATISTICS = ("truth", "estimate", "sd", "lower", "upper", "rhat", "ess", "status", "p_value")
 STATUS = STATISTICS.index("status")
 STATUSES = ("ok", "unconverged", "failed")
 FIT_COUNTS = ("done", "unconverged", "failed", "missing")
@@ -25,6 +25,8 @@ class Outcome(IntEnum):
 
 PREFIXES = {Outcome.UNCONVERGED: "not converged: ", Outcome.FAILED: "no estimate: "}
 """How the message of a fit with such an outcome starts."""
+WARNED = "warning: "
+VOUCHED = np.inf
 
 
 class Results(NamedTuple):
@@ -39,3 +41,29 @@ class Results(NamedTuple):
     """For each quantity, (statistic, replicate) or (unit, statistic, replicate)."""
     errors: Mapping[int, str]
     """Messages, by replicate."""
+    warnings: Mapping[int, str] = {}
+    """A line for each, by replicate."""
+    checksums: np.ndarray = np.zeros(0)
+    """(replicate,), of the data and truth: NaN if unknown, and `VOUCHED` for a fit that is not to be recomputed."""
+
+    @property
+    def replicates(self) -> range:
+        return range(self.start, self.start + len(self.outcome))
+
+    def part(self, places: range) -> Results:
+        """Some of these fits, by their place among them."""
+        lanes, start = slice(places.start, places.stop), self.start + places.start
+        summaries = {name: summary[..., lanes] for name, summary in self.summaries.items()}
+        errors, warnings = (
+            {replicate: text for replicate, text in texts.items() if replicate - self.start in places}
+            for texts in (self.errors, self.warnings)
+        )
+        return Results(
+            self.cell, self.method, start, self.outcome[lanes], summaries, errors, warnings, self.checksums[lanes]
+        )
+
+
+def runs_of(wanted: np.ndarray) -> list[range]:
+    """The runs of True in a mask."""
+    edges = np.flatnonzero(np.diff(wanted, prepend=False, append=False)).tolist()
+    return list(map(range, edges[::2], edges[1::2], strict=True))

@@ -37,7 +37,7 @@ def make_store(tmp_path):
                 truth, estimate, sd = draw(random, levels, method, replicates)
                 status = np.where(np.arange(replicates) < unconverged, Outcome.UNCONVERGED, Outcome.OK)
                 status = np.where(np.isfinite(estimate), status, Outcome.FAILED)
-                columns = truth, estimate, sd, estimate - 1.96 * sd, estimate + 1.96 * sd, 1.0, 400.0, status
+                columns = truth, estimate, sd, estimate - 1.96 * sd, estimate + 1.96 * sd, 1.0, 400.0, status, np.nan
                 summaries[quantity] = np.stack(np.broadcast_arrays(*columns), axis=-2)
             return Results(cell, method, 0, np.atleast_2d(status).max(axis=0).astype(np.uint8), summaries, {})
 

@@ -2,12 +2,15 @@ import re
 import tracemalloc
 from pathlib import Path
 
+import hydra
 import numpy as np
 import pytest
+from omegaconf import OmegaConf
 
 from study import InputError, list_designs
 from study.cli import main
 from study.design.config import compose_config
+from study.design.multirun import compose_jobs
 from study.design.resolving import prepare
 
 
@@ -115,5 +118,89 @@ def test_a_users_design_inherits_through_hydra_and_keeps_shell_variables(tmp_pat
 @pytest.mark.parametrize("text", ["factors: [1, 2", "- a\n- b", "seed: 1\nseed: 2", "seed: ${nothing}", "words"])
 def test_a_broken_design_file_is_refused(tmp_path, text):
     (tmp_path / "design.yaml").write_text(text)
-    with pytest.raises(InputError, match=r"design\.yaml|words"):
+    with pytest.raises(InputError, match=r"design\.yaml|words|seed in the design"):
         compose_config(tmp_path / "design.yaml")
+
+
+def cells_of(toy, signature, text, *overrides):
+    Path("levels.py").write_text(
+        f"from study import Study\nfrom typing import Literal\ndef simulate(rng, {signature}): ...\n"
+        "STUDY = Study(simulate, {'m': abs})"
+    )
+    Path("levels.yaml").write_text(f"study: levels.py\n{text}")
+    return [tuple(cell.values()) for cell in prepare("levels.yaml", overrides, {}).cells]
+
+
+@pytest.mark.parametrize(
+    ("signature", "typed", "levels"),
+    [
+        (
+            "x='a'",
+            "[1:1,1:2,010,007,1.10,1.1,NO,1e3,true]",
+            ["007", "010", "1.1", "1.10", "1:1", "1:2", "1e3", "NO", "true"],
+        ),
+        ("x: Literal['no', 'yes']", "[no,yes]", ["no", "yes"]),
+        ("x", "[NO,SE]", ["NO", "SE"]),
+        ("x", "[1:1,2027-01-08]", ["1:1", "2027-01-08"]),
+        ("x=False", "[no,yes]", [False, True]),
+        ("x", "[0.50,1e-3,1_000]", [0.001, 0.5, 1000]),
+        ("x", "[[10,20],[5,5]]", [[5, 5], [10, 20]]),
+        ("x=3.0", "[3,null,inf]", [None, 3.0, float("inf")]),
+        ("x: float", "[3,-inf]", [float("-inf"), 3.0]),
+        ("x", "[{a: 1},{a: 1, b: [2]}]", [{"a": 1}, {"a": 1, "b": [2]}]),
+    ],
+)
+def test_levels_are_what_was_typed_in_a_file_or_a_command(toy, capsys, signature, typed, levels):
+    expected = repr([(level,) for level in levels])
+    assert repr(cells_of(toy, signature, f"factors: {{x: {typed}}}")) == expected
+    assert repr(cells_of(toy, signature, "out: ${seed}.zarr", f"factors.x={typed}")) == expected
+    assert main(["run", "levels.yaml", "--cfg", "job", f"factors.x={typed}"]) == 0
+    Path("printed.yaml").write_text(capsys.readouterr().out)
+    assert repr([tuple(cell.values()) for cell in prepare("printed.yaml", [], {}).cells]) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("factors: {x: [1.10, 1.1]}", "Is the level 1.10 of x text"),
+        ("factors: {x: [yes, no]}", "Is the level yes of x text"),
+        ("factors: {x: [forest, fen]}\nexclude: [{x: Forest}]", r"x=Forest, which no cell has.*\[fen,forest\]"),
+        ("cells: [{x: 1, y: 1}, {x: 2, y: 2}]\nexclude: [{x: 1, y: 2}]", "no cell has these levels together"),
+        ("factors: {x: '???'}", "factors.x"),
+        ("factors: {x: 1}\nbase: 3", "Unknown key 'base'"),
+    ],
+)
+def test_a_design_that_may_not_mean_what_it_says_is_refused(toy, text, message):
+    with pytest.raises(InputError, match=message):
+        cells_of(toy, "x, y=0", text)
+
+
+def test_interpolation_follows_the_overrides(toy):
+    text = "base: 5\nfactors:\n  x: ${base}\n  y: ${factors.x}\nout: run_${seed}.zarr"
+    assert cells_of(toy, "x, y=0", text, "base=7") == cells_of(toy, "x, y=0", text, "factors.x=7") == [(7, 7)]
+    assert cells_of(toy, "x, y=0", text, "~factors.y") == [(5, 0)]
+    assert compose_config("levels.yaml", ["seed=4"])["out"] == "run_4.zarr"
+    jobs = compose_jobs("levels.yaml", ["factors.x=1,2", "seed=1,2"], {})
+    assert [(job["out"], job["cells"]) for job in jobs] == [
+        (f"run_{seed}.zarr", [{"x": 1, "y": 1}, {"x": 2, "y": 2}]) for seed in (1, 2)
+    ]
+    jobs = compose_jobs("levels.yaml", ["out=a.zarr", "seed=1,2", "factors.x=1,2"], {})
+    assert [job["out"] for job in jobs] == ["a_seed=1.zarr", "a_seed=2.zarr"]
+
+
+def test_config_groups_compose_as_in_hydra(toy):
+    files = {
+        "scenario/easy": "# @package _global_\nfactors: {x: [1, 2]}\nreplicates: 7",
+        "scenario/hard": "# @package _global_\nfactors: {x: 3, y: 4}",
+        "factors/wide": "y: [8, 9]",
+        "main": "defaults: [{scenario: easy}, _self_]\nseed: ${factors.x}",
+    }
+    for name, text in files.items():
+        Path(name).parent.mkdir(exist_ok=True)
+        Path(f"{name}.yaml").write_text(text)
+    for words in ([], ["scenario=hard"], ["+factors=wide", "factors.x.0=5"], ["~scenario", "++factors.x=2"]):
+        with hydra.initialize_config_dir(str(Path.cwd()), version_base=None):
+            expected = OmegaConf.to_container(hydra.compose("main", words), resolve=True)
+        assert compose_config("main.yaml", words).items() >= expected.items()
+    with pytest.raises(InputError, match="scenario/hrad"):
+        compose_config("main.yaml", ["scenario=hrad"])

@@ -14,15 +14,11 @@ from study import InputError, Store, StudyError
 from study.cli import main
 
 
-def snapshot(store):
-    return {path: path.read_bytes() for path in Path(store).rglob("*") if path.is_file()}
-
-
 def workers_of(process):
     return [worker for server in psutil.Process(process.pid).children() for worker in server.children()]
 
 
-def test_an_extended_run_equals_a_single_one_and_is_not_repeated(toy, fitted_here, capsys):
+def test_an_extended_run_equals_a_single_one_and_is_not_repeated(toy, fitted_here, capsys, snapshot):
     study.run(toy, "factors.centre=[1]", "methods=[mean]", replicates=7)
     returned = study.run(toy, "factors.centre=[1,0]", "factors.size=[8,5]", "cluster.workers=2", replicates=300)
     assert "Running 2,393 fits on 2 local CPU workers" in capsys.readouterr().out

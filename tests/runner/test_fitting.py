@@ -7,7 +7,7 @@ from scipy import stats
 import study
 from study import Compiled, Estimate, InputError, Study
 from study.design.resolving import prepare
-from study.design.seeds import key_words
+from study.design.seeds import Keys
 from study.engines.computing import computing
 from study.runner.batches import Batch, Span
 from study.runner.fitting import Fitter
@@ -23,7 +23,7 @@ def estimates(fitter, method, spans, **options):
 @pytest.mark.parametrize("method", ["lm", "glmm_ml", "glmm"])
 def test_results_do_not_depend_on_how_the_work_is_cut(method):
     design = prepare("counts", ["factors.mean_events=[1,5]", "factors.expected_cv=0.3"], {})
-    fitter = Fitter(design.study, design.methods, design.seed)
+    fitter = Fitter(design.study, design.methods, design.keys)
     whole = estimates(fitter, method, [Span(0, design.cells[0], range(70))])
     for cut in (range(3, 5), range(30, 69)):
         spans = [Span(0, design.cells[0], cut)]
@@ -36,13 +36,13 @@ def test_results_do_not_depend_on_how_the_work_is_cut(method):
 def test_a_model_fits_no_replicate_that_was_not_asked_for(monkeypatch):
     design, sizes, fit = prepare("counts", [], {}), [], study.Model.fit
     monkeypatch.setattr(study.Model, "fit", lambda self, keys, data: sizes.append(len(keys)) or fit(self, keys, data))
-    estimates(Fitter(design.study, design.methods, design.seed), "glmm_ml", [Span(0, design.cells[0], range(3, 7))])
+    estimates(Fitter(design.study, design.methods, design.keys), "glmm_ml", [Span(0, design.cells[0], range(3, 7))])
     assert sizes == [4]
 
 
 def test_a_gpus_wide_groups_mix_cells_and_agree_with_the_cpus():
     design = prepare("counts", ["factors.mean_events=[2,20]", "factors.expected_cv=0.3"], {})
-    fitter = Fitter(design.study, design.methods, design.seed)
+    fitter = Fitter(design.study, design.methods, design.keys)
     spans = [Span(cell, levels, range(5, 100)) for cell, levels in enumerate(design.cells)]
     assert fitter.width("lm", design.cells[0], on_gpu=True) >= 1024
     np.testing.assert_allclose(estimates(fitter, "lm", spans, on_gpu=True), estimates(fitter, "lm", spans), rtol=1e-10)
@@ -50,7 +50,7 @@ def test_a_gpus_wide_groups_mix_cells_and_agree_with_the_cpus():
 
 def test_keys_differ_by_seed_level_replicate_and_method():
     streams = [
-        key_words(seed, {"a": level}, range(1000), method)
+        Keys(seed).words({"a": level}, range(1000), method)
         for seed in (1, 2)
         for level in (1, 1.5)
         for method in (None, "m")
@@ -58,7 +58,7 @@ def test_keys_differ_by_seed_level_replicate_and_method():
     assert len(np.unique(np.concatenate(streams), axis=0)) == 8000
     assert stats.kstest(np.concatenate(streams).ravel() / 2**32, "uniform").pvalue > 0.01
     np.testing.assert_array_equal(
-        key_words(1, {"a": 1.0, "b": 2}, range(3)), key_words(1, {"b": 2.0, "a": 1}, range(3))
+        Keys(1).words({"a": 1.0, "b": 2}, range(3)), Keys(1).words({"b": 2.0, "a": 1}, range(3))
     )
 
 
@@ -117,7 +117,7 @@ def test_a_jax_simulator_may_branch_on_a_level(toy, fitted_here):
         ("STUDY = Study(", "STUDY = (lambda *parts, **options: None)(", "defines no study"),
     ],
 )
-def test_a_mistake_is_reported_at_the_users_line_before_anything_starts(toy, old, new, message):
+def test_a_mistake_is_reported_at_the_users_line_before_anything_starts(toy, no_workers, old, new, message):
     code = toy.with_suffix(".py")
     assert old in code.read_text()
     code.write_text(code.read_text().replace(old, new))

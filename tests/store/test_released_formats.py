@@ -24,9 +24,9 @@ def test_every_format_so_far_is_kept():
 
 def test_the_export_is_unchanged(store, tmp_path):
     assert main(["export", str(store), "--out", str(tmp_path / "rows.csv")]) == 0
-    pd.testing.assert_frame_equal(
-        pd.read_csv(tmp_path / "rows.csv"), pd.read_csv(store.with_suffix(".csv")), check_exact=True
-    )
+    rows, released = pd.read_csv(tmp_path / "rows.csv"), pd.read_csv(store.with_suffix(".csv"))
+    pd.testing.assert_frame_equal(rows.iloc[:, : released.shape[1]], released, check_exact=True)
+    assert rows.iloc[:, released.shape[1] :].isna().all(axis=None)
 
 
 def test_the_dataset_the_table_and_the_messages_open(store):

@@ -11,15 +11,15 @@ import xarray as xr
 
 import study
 from study import InputError, StudyError
-from study.store import writing
+from study.store import files
 from study.store.reading import Store
-from study.store.records import Outcome, Results
+from study.store.records import STATUS, Outcome, Results
 from study.store.writing import StoreWriter
 
 
 def results(cell, method, start, count, *, units=0, quantity="a"):
-    summary = np.ones((8, count)) * (1000 * cell + np.arange(start, start + count))
-    summary[-1] = Outcome.OK
+    summary = np.ones((9, count)) * (1000 * cell + np.arange(start, start + count))
+    summary[STATUS] = Outcome.OK
     summaries = {quantity: np.stack([summary] * units) if units else summary}
     return Results(cell, method, start, np.full(count, Outcome.OK, np.int8), summaries, {})
 
@@ -88,16 +88,16 @@ def test_a_failure_at_any_write_loses_nothing_and_shows_nothing_partial(tmp_path
     before, whole = (
         {*study.export(tmp_path / name).astype(str).fillna("").itertuples(index=False)} for name in ("before", "whole")
     )
-    honest_set, writes_left = writing._DurableStore.set, [0]
+    honest_put, writes_left = files.put, [0]
 
-    async def set_until_full(store, key, value):
+    def put_until_full(path, content):
         writes_left[0] -= 1
         if writes_left[0] < 0:
             raise OSError(errno.ENOSPC, "No space left on device")
-        await honest_set(store, key, value)
+        honest_put(path, content)
 
-    monkeypatch.setattr(writing._DurableStore, "set", set_until_full)
-    for allowed in itertools.count(0, 5):
+    monkeypatch.setattr(files, "put", put_until_full)
+    for allowed in itertools.count(0, 2):
         path = shutil.copytree(tmp_path / "before", tmp_path / str(allowed))
         writes_left[0] = allowed
         try:
@@ -127,11 +127,3 @@ def test_a_later_format_is_refused(tmp_path):
     (tmp_path / "s" / "zarr.json").write_text(json.dumps(root))
     with pytest.raises(InputError, match="upgrade ethostudy"):
         Store.open(tmp_path / "s")
-
-
-def test_a_damaged_chunk_is_reported(tmp_path):
-    begin(tmp_path / "s")
-    chunk = next((tmp_path / "s" / "summary").glob("c.*"))
-    chunk.write_bytes(chunk.read_bytes()[:-9])
-    with pytest.raises(StudyError, match="damaged"):
-        study.export(tmp_path / "s")

@@ -1,0 +1,300 @@
+"""Decide what of a store a run may keep, so that it never holds two studies."""
+
+import copy
+import shlex
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from ..definition import Method
+from ..design.cells import default_levels, factors_of
+from ..design.identity import Part, file_digest, method_part
+from ..design.resolving import Design, configured_methods, relative_path
+from ..errors import InputError, require_known
+from ..io.levels import Levels, level_key
+from ..store.comparing import SIMULATOR, Changes, changes_between, title_of, unlike_values
+from ..store.layout import CHECKSUM
+from ..store.reading import Store
+from ..store.records import Outcome
+from ..store.writing import StoreWriter, event
+from .batches import Finished
+from .recomputing import MOST_SECONDS, Recomputation
+from .recording import circumstances
+
+
+@dataclass(frozen=True)
+class Consent:
+    """What the user has said about changes. `simulator` stands for the simulator."""
+
+    redo: Collection[str] = ()
+    keep: Collection[str] = ()
+    command: str = ""
+    """As typed, for a refusal to repeat; blank from Python."""
+    overwrite: bool = False
+    """Whether figures may replace files that no run drew."""
+    is_cache: bool = False
+    """Whether the store only saves time, so that whatever has changed is simply done again."""
+
+    def carrying_on(self, redo: Collection[str], keep: Collection[str]) -> str:
+        chosen = {"redo": list(dict.fromkeys(redo)), "keep": [name for name in dict.fromkeys(keep) if name not in redo]}
+        if not self.command:
+            return f"study.run(..., {', '.join(f'{word}={names}' for word, names in chosen.items() if names)})"
+        return self.command + "".join(f" --{word} {shlex.quote(name)}" for word in chosen for name in chosen[word])
+
+
+class Agreement:
+    """Constructing it refuses what the records alone show, `examine` what recomputing does, and `apply` writes."""
+
+    def __init__(self, design: Design, store: Store | None, consent: Consent) -> None:
+        self.design = self._as_given = design
+        self.store, self.consent = store, consent
+        for name in (*consent.redo, *consent.keep):
+            require_known(name, [SIMULATOR, *design.methods], "name to redo or keep")
+        if both := set(consent.redo).intersection(consent.keep):
+            raise InputError(f"Choose one of --redo and --keep for {both.pop()}.")
+        self.stored: dict[str, Any] = store.attrs["fingerprints"] if store else {"methods": {}}
+        self.held = [method for method in store.methods if store.has_estimates(method)] if store else []
+        self.levels: dict[int, Levels] = {}
+        self.changes: dict[str, Changes] = {}
+        self.redone: dict[str, str] = {}
+        self.kept: dict[str, str] = {}
+        """For each part, why."""
+        self.checked: dict[str, str] = {}
+        self._objections: dict[str, list[str]] = {}
+        self._is_retrying: set[str] = set()
+        self._has_new_checksums = False
+        self._files_read: Mapping[str, Mapping[str, str | None]] = {}
+        misfits = self._align() if store else []
+        self._has_other_cells = bool(misfits)
+        if self.held:
+            self._compare_records(misfits)
+        if not self.held or SIMULATOR in self.redone:
+            self._start_afresh()
+
+    @property
+    def discarded(self) -> list[str]:
+        """The stored methods whose fits go. One that has no estimate at all is always tried again."""
+        return [
+            method
+            for method in (self.store.methods if self.store else ())
+            if not self.held or method in self.redone or (method in self.design.methods and method not in self.held)
+        ]
+
+    @property
+    def has_changes(self) -> bool:
+        return any(changes.all for changes in self.changes.values()) or bool(self.consent.redo)
+
+    def examined(self) -> dict[str, Method]:
+        """The methods to recompute. If this run has none that is stored, others vouch for the simulator."""
+        kept = [method for method in self.held if method not in self.redone]
+        found = {name: method for name, method in self.design.methods.items() if name in kept}
+        for name in kept if not found else ():
+            settings = {section: {name: self.stored["methods"][name][section]} for section in ("priors", "sampler")}
+            with suppress(InputError):
+                method = configured_methods(self.design.study, {"methods": [name], **settings})[name]
+                if not self._changes_of(name, method_part(self.design.study, method, self.design.folder)).edits:
+                    return {name: method}
+        return found
+
+    def is_exact(self, method: str, finished: Finished) -> bool:
+        """An edited method gets no allowance for Monte Carlo error, within which a small edit could hide."""
+        if method not in self.changes:
+            return False
+        is_here = self.stored["methods"][method]["made_with"] == [circumstances(self.design, method, finished)]
+        is_unchanged = is_here and finished.device == "cpu" and not self.changes[SIMULATOR].all
+        return is_unchanged or bool(self.changes[method].edits)
+
+    def examine(self, again: Recomputation, methods: Mapping[str, Method]) -> None:
+        plain = [name for name, method in methods.items() if method.one_at_a_time]
+        again.sample(plain, [name for name in methods if name not in plain])
+        simulator, others = self.changes[SIMULATOR], [name for name in self.held if name not in self.redone]
+        if simulator.edits and SIMULATOR not in self.kept and not again.changed_data:
+            is_whole = again.everything(others, data_only=True)
+            if not is_whole and not again.changed_data:
+                self._object(SIMULATOR, [*simulator.edits, _TOO_MANY])
+        # Data that differ, or cannot be compared, may yet give the same estimates.
+        is_calibrating = self.design.is_calibration and simulator.edits
+        doubted = others if again.changed_data or is_calibrating else again.undiagnosed if simulator.edits else []
+        doubted = [] if SIMULATOR in self.consent.keep else doubted
+        self._has_new_checksums = bool(again.changed_data)
+        edited = [name for name in methods if self._changes(name).edits and name not in self.consent.keep]
+        drifted = [name for name in methods if self._changes(name).drift or simulator.drift]
+        unfinished = set(doubted) - methods.keys()
+        if not self._blame(again, methods):
+            whole = sorted({*edited, *doubted} - unfinished)
+            unfinished |= set() if again.everything(whole) else set(whole)
+            again.everything([name for name in drifted if name not in whole], must_finish=False)
+        if not self._blame(again, methods):
+            for name in unfinished:
+                part = SIMULATOR if name in doubted else name
+                self._object(part, [*self.changes[part].edits, *filter(None, [again.changed_data]), _TOO_MANY])
+        self._settle()
+        for name in methods.keys() & self.changes.keys():
+            if self.changes[name].edits or simulator.edits or again.comparisons[name].has_mended:
+                self._is_retrying.add(name)
+        self._files_read = again.files
+        agreed = f"{again.count:,} recomputed fits agree"
+        for part, changes in self.changes.items():
+            if changes.all and part not in self.kept | self.redone:
+                self.checked[part] = "; ".join([*changes.all, agreed])
+
+    def apply(self, writer: StoreWriter, entries: Sequence[str]) -> dict[str, Any]:
+        """Remove what must go, and return the attributes for what is left. Call `vouch` once those are written."""
+        store, design = self.store, self.design
+        history = list(writer.attrs.get("history", []))
+        record = copy.deepcopy(self.stored)
+        if store and (self.discarded or self._has_other_cells):
+            history += [event("redone", part, why) for part, why in self.redone.items()]
+            record["methods"] = {name: part for name, part in record["methods"].items() if name not in self.discarded}
+            record["redoing"] = sorted({*record.get("redoing", []), *self.redone})
+            cells = store.cells.index.tolist() if self._has_other_cells else []
+            writer.drop(cells=cells, methods=self.discarded, fingerprints=record, history=history)
+        remaining = [method for method in self.held if method not in self.discarded]
+        writer.blank("outcome", self.levels, self._is_retrying.intersection(remaining), (Outcome.FAILED, Outcome.ERROR))
+        if self._has_new_checksums and SIMULATOR not in self.kept:
+            writer.blank(CHECKSUM, self.levels, remaining)
+        history += [event("vouched for", part, why) for part, why in self.kept.items()]
+        history += [event("checked", part, why) for part, why in self.checked.items()]
+        now = design.identity
+        record |= {name: now[name] for name in ("seed", "mode", "level")} | {"unkeyed": dict(design.keys.unkeyed)}
+        record["unrepeatable"] = list(design.study.unrepeatable)
+        record[SIMULATOR] = self._updated(record[SIMULATOR] if self.held else {}, now[SIMULATOR], "")
+        for name, part in now["methods"].items():
+            earlier = record["methods"].get(name, {})
+            record["methods"][name] = {"entries": list(entries), "made_with": []} | self._updated(earlier, part, name)
+        if self._has_new_checksums:
+            record["methods"] = {name: part | {"entries": list(entries)} for name, part in record["methods"].items()}
+        return {"fingerprints": record, "history": history}
+
+    def vouch(self, writer: StoreWriter) -> None:
+        remaining = [method for method in self.held if method not in self.discarded]
+        if vouched := [method for method in remaining if method in self.kept or SIMULATOR in self.kept]:
+            writer.vouch(vouched)
+
+    def _start_afresh(self) -> None:
+        self.design, self.held, self.levels, self.changes, self.kept = self._as_given, [], {}, {}, {}
+
+    def _updated(self, earlier: Part, now: Part, name: str) -> Part:
+        files = {
+            path: digest for path, digest in self._files_now(earlier).items() if digest or not earlier["files"][path]
+        }
+        read = {
+            relative_path(Path(path), self.design.folder): one for path, one in self._files_read.get(name, {}).items()
+        }
+        return earlier | now | {"files": read | files}
+
+    def _files_now(self, part: Part) -> dict[str, str | None]:
+        return {path: was and file_digest(self.design.folder / path) for path, was in part.get("files", {}).items()}
+
+    def _changes(self, method: str) -> Changes:
+        return self.changes.get(method, Changes())
+
+    def _changes_of(self, name: str, now: Part) -> Changes:
+        was = self.stored[SIMULATOR] if name == SIMULATOR else self.stored["methods"][name]
+        return changes_between(was, now | {"files": self._files_now(was)}, name)
+
+    def _align(self) -> list[str]:
+        """Give the design's cells and the store's the same factors. Returns why that cannot be done, if so."""
+        store, design = self.store, self.design
+        assert store
+        simulate, before, unkeyed = design.study.simulate, store.labels["factors"], self.stored["unkeyed"]
+        defaults, stored = default_levels(simulate), {cell: store.levels[cell] for cell in sorted(store.cells.index)}
+        names = [name for name in factors_of(simulate) if name in before or name in design.cells[0]]
+        misfits = [
+            f"the factor {name} {'is not set' if name in before else 'is new'}, and has no default"
+            for name in names
+            if name not in defaults and not (name in before and name in design.cells[0])
+        ]
+        for name in (name for name in before if name not in names):
+            if name not in unkeyed or any(
+                level_key(cell[name]) != level_key(unkeyed[name]) for cell in stored.values()
+            ):
+                misfits.append(f"the factor {name} is gone")
+        if not misfits:
+            added = {name: defaults[name] for name in names if name not in before}
+            keys = replace(design.keys, unkeyed={name: unkeyed[name] for name in names if name in unkeyed} | added)
+            cells = [{name: (defaults | cell)[name] for name in names} for cell in design.cells]
+            self.levels = {cell: {name: (added | old)[name] for name in names} for cell, old in stored.items()}
+            self.design = design.with_cells(cells, keys)
+            self._as_given = design.with_cells(
+                cells, replace(keys, unkeyed={n: defaults[n] for n in names if n in defaults})
+            )
+        return misfits
+
+    def _compare_records(self, misfits: list[str]) -> None:
+        now, consent = self.design.identity, self.consent
+        self.changes = {SIMULATOR: self._changes_of(SIMULATOR, now[SIMULATOR])}
+        self.changes |= {
+            name: self._changes_of(name, part) for name, part in now["methods"].items() if name in self.held
+        }
+        unbridgeable = [*unlike_values(self.stored, now, ("seed", "mode", "level")), *misfits]
+        self.changes[SIMULATOR].settings += unbridgeable
+        for part, changes in self.changes.items():
+            # The same command again carries on with a redo that was cut short.
+            is_under_way = part in self.stored.get("redoing", ()) and not (changes.settings or changes.edits)
+            if part in consent.redo and not is_under_way:
+                self.redone[part] = "; ".join(changes.all) or "as asked"
+        for part, changes in self.changes.items():
+            if (changes.settings or (changes.edits and part in consent.keep)) and SIMULATOR not in self.redone:
+                self._object(part, changes.all, can_keep=not (part == SIMULATOR and unbridgeable))
+        self._settle(can_keep=not unbridgeable)
+
+    def _blame(self, again: Recomputation, methods: Collection[str]) -> bool:
+        """Object to each difference found so far. Returns whether any objection stands."""
+        simulator = self.changes[SIMULATOR]
+        for name in methods:
+            if difference := (comparison := again.comparisons[name]).difference:
+                is_suspect = simulator.edits and not self._changes(name).edits and name in again.undiagnosed
+                if again.changed_data or comparison.is_of_truth or is_suspect:
+                    self._object(SIMULATOR, [*simulator.edits, again.changed_data or difference])
+                else:
+                    self._object(name, [*self._changes(name).all, difference])
+        if again.changed_data and SIMULATOR in self.consent.keep:
+            self._object(SIMULATOR, [*simulator.edits, again.changed_data])
+        for name in methods if SIMULATOR in self.kept and again.changed_data else ():
+            if self._changes(name).edits:
+                self._object(name, [*self._changes(name).edits, "its fits cannot be compared, since the data differ"])
+        return bool(self._objections)
+
+    def _object(self, part: str, reasons: Sequence[str], *, can_keep: bool = True) -> None:
+        if part in self.redone:
+            return
+        if part in self.consent.keep and can_keep:
+            self.kept[part] = "; ".join(reasons)
+        else:
+            self._objections.setdefault(part, list(reasons))
+
+    def _settle(self, *, can_keep: bool = True) -> None:
+        if not self._objections:
+            return
+        parts = [SIMULATOR] if SIMULATOR in self._objections else list(self._objections)
+        if self.consent.is_cache or all(part in self.consent.redo for part in parts):
+            self.redone |= {part: "; ".join(self._objections[part]) for part in parts}
+            self._objections = {}
+            if SIMULATOR in parts:
+                self._start_afresh()
+            return
+        raise InputError(_refusal(self.design.out, self._objections, parts, self.consent, can_keep=can_keep))
+
+
+_TOO_MANY = f"what is stored cannot all be recomputed in {MOST_SECONDS} seconds, to show that this changes nothing"
+
+
+def _refusal(
+    out: Path, objections: Mapping[str, Sequence[str]], to_redo: Sequence[str], consent: Consent, *, can_keep: bool
+) -> str:
+    lines = [f"This run differs from the one in {out}, which is left untouched:"]
+    lines += [f"  {title_of(part)}: {'; '.join(reasons)}" for part, reasons in objections.items()]
+    everything = " (every method's)" * (SIMULATOR in to_redo)
+    lines += [
+        f"To replace the stored fits{everything}:",
+        f"  {consent.carrying_on([*consent.redo, *to_redo], consent.keep)}",
+    ]
+    if can_keep:
+        lines += [
+            "To vouch for them, and add to them:",
+            f"  {consent.carrying_on(consent.redo, [*consent.keep, *objections])}",
+        ]
+    return "\n".join([*lines, "Or undo the change, or choose another out=."])
