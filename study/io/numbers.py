@@ -2,6 +2,7 @@
 
 import math
 import re
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,8 @@ def numbers(table: pd.DataFrame, name: str, *, lenient: bool = False) -> pd.Seri
     column = table[name]
     if pd.api.types.is_numeric_dtype(column):
         return column.astype(float)
+    if (plain := _plain_numbers(np.asarray(column, object))) is not None:
+        return pd.Series(plain, column.index, name=name)
     codes, distinct = pd.factorize(column, use_na_sentinel=False)
     texts = [re.sub(r"\s|(?<=\d)['’](?=\d{3})", "", str(value)).replace("−", "-") for value in distinct.tolist()]
     mark = _decimal_mark(texts) or _decimal_mark(table.head(_ROWS_SEARCHED_FOR_MARK).astype(str).to_numpy().ravel())
@@ -41,6 +44,27 @@ def numbers(table: pd.DataFrame, name: str, *, lenient: bool = False) -> pd.Seri
                 row = column.index[(codes == index).argmax()]
                 raise InputError(f"Row {row}: {name} is '{distinct[index]}', which is not a number.") from None
     return pd.Series(values[codes], column.index, name=name)
+
+
+def _plain_numbers(texts: np.ndarray) -> np.ndarray | None:
+    """The usual column, of decimal points and blanks, ten times faster. None for any other."""
+    try:
+        whole = "".join(texts.tolist())
+        if "_" in whole or ("." in whole and _decimal_mark(texts) != "."):
+            return None
+        with suppress(ValueError):
+            return texts.astype(float)
+        return np.where((texts == "") | (texts == "NA"), "nan", texts).astype(float)
+    except TypeError, ValueError:
+        return None
+
+
+def is_missing(column: pd.Series) -> pd.Series:
+    return column.str.casefold().isin(MISSING)
+
+
+def looks_numeric(column: pd.Series) -> pd.Series:
+    return column.str.fullmatch(r"[-+−]?[\d.,'’\s]*\d[\d.,]*([eE][-+]?\d+)?")
 
 
 def _decimal_mark(texts: list[str] | np.ndarray) -> str | None:

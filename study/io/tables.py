@@ -1,13 +1,14 @@
 """The one reader of users' tables, and the matching of names to their columns."""
 
 import csv
+import lzma
 import os
 import re
+import zlib
 from collections.abc import Collection, Mapping
-from functools import partial
-from itertools import islice
+from compression.zstd import ZstdError
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from unicodedata import normalize
 from zipfile import BadZipFile
 
@@ -16,107 +17,119 @@ import pandas as pd
 
 from ..errors import InputError, require_known
 from .arguments import FilePath
+from .delimited import LINES_SEARCHED, SPACE, cells_below, tops
+from .unpacking import files_within, read_text
 
 type TableSource = FilePath | pd.DataFrame
-_SEPARATORS = ",;\t|"
-_LINES_SEARCHED, _CHARACTERS_SEARCHED = 50, 100_000
-_ROWS_AT_A_TIME = 20_000
-_MOST_BYTES = 2_000_000_000
-_rows = partial(csv.reader, skipinitialspace=True)
+type Needed = Collection[Collection[str]]
+# RuntimeError is an archive with a password, and SyntaxError a workbook's broken XML.
+_DAMAGED = (BadZipFile, EOFError, KeyError, RuntimeError, SyntaxError, ValueError, csv.Error)
+_DAMAGED_STREAM = (lzma.LZMAError, zlib.error, ZstdError)
+_strip = np.frompyfunc(str.strip, 1, 1)
 
 
-def read_table(source: TableSource, *, expected: Collection[str] = ()) -> pd.DataFrame:
-    """A CSV file, an xlsx file or a DataFrame as stripped text, with "" for blanks and without empty rows.
+class Table(NamedTuple):
+    rows: pd.DataFrame
+    title: str = ""
+    """What stands above the header"""
+    notes: tuple[str, ...] = ()
+
+
+def open_table(source: TableSource, *, expected: Collection[str] = (), needed: Needed | None = None) -> Table:
+    """A text file, an xlsx file or a DataFrame as stripped text, with "" for blanks and without empty rows.
 
     The header is the row that holds most of the `expected` names, so a title may stand above it, and other sheets
-    before it. The index is the row's number as a spreadsheet shows it.
+    before it. The index is the row's number as a spreadsheet shows it. A second sheet that has a name from each group
+    of `needed` is asked about; by default, one that has all the expected names of the first.
     """
     if isinstance(source, pd.DataFrame):
         named_levels = [name for name in source.index.names if name is not None and name not in source.columns]
         table = source.reset_index(named_levels) if named_levels else source
-        return _tidied(table.set_axis(range(1, len(table) + 1)))
+        return Table(_tidied(_as_text(table.set_axis(range(1, len(table) + 1)))))
     if not isinstance(source, str | os.PathLike):
         raise InputError(f"Give a CSV file, an xlsx file or a DataFrame, not a {type(source).__name__}.")
     path = Path(source)
     wanted = {folded(name) for name in expected}
     try:
-        if path.stat().st_size > _MOST_BYTES:
-            raise InputError(f"it is larger than {_MOST_BYTES / 1e9:g} GB. Keep only the rows and columns needed.")
-        return _read_workbook(path, wanted) if path.suffix.lower() in (".xlsx", ".xlsm") else _read_csv(path, wanted)
+        if path.suffix.lower() in (".xlsx", ".xlsm"):
+            return _read_workbook(path, wanted, needed)
+        return _read_delimited(path, wanted)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror or error}.") from error
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8' or as xlsx.") from error
-    except (BadZipFile, KeyError, ValueError, csv.Error) as error:
+    except (*_DAMAGED, *_DAMAGED_STREAM) as error:
         raise InputError(f"Cannot read {path} as a table: {str(error).strip()}") from error
 
 
-def _read_workbook(path: Path, wanted: set[str]) -> pd.DataFrame:
+def read_table(source: TableSource, *, expected: Collection[str] = ()) -> pd.DataFrame:
+    """The rows of `open_table`."""
+    return open_table(source, expected=expected).rows
+
+
+def _read_workbook(path: Path, wanted: set[str], needed: Needed | None) -> Table:
+    files_within(path)
     options: dict[str, Any] = {"header": None, "dtype": str, "na_filter": False}
     with pd.ExcelFile(path, engine="openpyxl") as book:
-        tops = {
-            name: pd.read_excel(book, name, nrows=_LINES_SEARCHED, **options).to_numpy().tolist()
+        sheets = {
+            name: pd.read_excel(book, name, nrows=LINES_SEARCHED, **options).to_numpy().tolist()
             for name in book.sheet_names
         }
-        sheet, header = _best_header(tops, wanted)
-        names = tops[sheet][header]
-        if twins := [name for name, top in tops.items() if name != sheet and names in top]:
-            raise InputError(f"sheets '{sheet}' and '{twins[0]}' both hold such a table. Save each as its own file.")
+        sheet, header = _best_header(sheets, wanted)
+        top = sheets.pop(sheet)
+        names = top[header]
+        if needed is None:
+            needed = [[name] for name in wanted.intersection(map(folded, names)) or names]
+        groups = [set(map(folded, group)) for group in needed]
+        for other, rows in sheets.items():
+            if any(all(group.intersection(map(folded, row)) for group in groups) for row in rows[:-1]):
+                first, second = sorted((sheet, other), key=book.sheet_names.index)
+                raise InputError(
+                    f"sheets '{first}' and '{second}' both hold the columns needed. Copy the rows that are to be used "
+                    "into one sheet of a new file."
+                )
         cells = pd.read_excel(book, sheet, **options).iloc[header + 1 :, : len(names)]
-    return _tidied(cells.set_axis(names, axis="columns").set_axis(cells.index + 1))
+    unread = ", ".join(f"'{name}'" for name, rows in sheets.items() if rows)
+    notes = (f"Read sheet '{sheet}' of {path.name}. Not read, for lack of the columns needed: {unread}.",)
+    cells = cells.set_axis(names, axis="columns").set_axis(cells.index + 1)
+    return Table(_tidied(_as_text(cells)), "\n".join(map(",".join, top[:header])), notes if unread else ())
 
 
-def _read_csv(path: Path, wanted: set[str]) -> pd.DataFrame:
-    text = path.read_text(encoding="utf-8-sig")
-    if "\0" in text:
-        raise InputError("it is not text. Save it as 'CSV UTF-8' or as xlsx.")
-    top = [line + "\n" for line in text[:_CHARACTERS_SEARCHED].split("\n")[:_LINES_SEARCHED]]
-    separator, header = _best_header({mark: list(_rows(top, delimiter=mark)) for mark in _SEPARATORS}, wanted)
-    rows = _rows((line[0] for line in re.finditer(r".*\n|.+", text)), delimiter=separator)
-    names = next(islice(rows, header, None))
-    parts, first = [], header + 2
-    while batch := list(islice(rows, _ROWS_AT_A_TIME)):
-        for number, row in enumerate(batch, first):
-            if rows.line_num >= first + len(batch) and any(_holds_a_row(cell, separator, len(names)) for cell in row):
-                raise InputError(f"a quotation mark in row {number} is not closed, and hides the rows after it.")
-            if len(row) != len(names):
-                if "".join(row[len(names) :]).strip():
-                    raise InputError(
-                        f"row {number} has {len(row)} values but the header has {len(names)}. "
-                        f"A value that holds '{separator}' must be in quotes."
-                    )
-                row[:] = (row + [""] * len(names))[: len(names)]
-        parts.append(_tidied(pd.DataFrame(batch, range(first, first + len(batch)), names, dtype=object)))
-        first += len(batch)
-    return pd.concat(parts) if parts else _tidied(pd.DataFrame(columns=names))
-
-
-def _holds_a_row(cell: str, separator: str, width: int) -> bool:
-    return "\n" in cell and cell.partition("\n")[2].count(separator) >= width - 1
+def _read_delimited(path: Path, wanted: set[str]) -> Table:
+    text = normalize("NFC", read_text(path)).replace("\r\n", "\n").replace("\r", "\n")
+    separator, header = _best_header(tops(text), wanted)
+    return Table(_tidied(cells_below(text, separator, header)), "\n".join(text.split("\n", header)[:header]))
 
 
 def _best_header(candidates: Mapping[str, list[list[str]]], wanted: set[str]) -> tuple[str, int]:
     """Of several readings of a file's top, the one with the best header, and the header's position in it."""
 
-    def score(row: list[str]) -> tuple[int, int]:
+    def score(key: str, row: list[str]) -> tuple[int, bool, int]:
         words = [folded(cell) for cell in row if re.search(r"[^\W\d]", cell)]
-        return len(wanted.intersection(words)), len(words)
+        return len(wanted.intersection(words)), key != SPACE and len(words) > 1, len(words)  # a title has spaces too
 
-    scores = {(key, index): score(row) for key, top in candidates.items() for index, row in enumerate(top) if any(row)}
+    scores = {(key, at): score(key, row) for key, top in candidates.items() for at, row in enumerate(top) if any(row)}
     if not scores:
         raise InputError("it is empty.")
     return max(scores, key=scores.__getitem__)
 
 
-def _tidied(table: pd.DataFrame) -> pd.DataFrame:
-    names = pd.Index([normalize("NFC", str(name).strip()) for name in table.columns], dtype=object)
+def _as_text(table: pd.DataFrame) -> pd.DataFrame:
     cells = np.empty(table.shape, object, order="F")
     for position, (_, column) in enumerate(table.items()):
         codes, distinct = pd.factorize(column)  # equal values then share one string, which saves most of the memory
-        cells[:, position] = np.array(
-            [*(normalize("NFC", str(value).strip()) for value in distinct.tolist()), ""], object
-        )[codes]
-    return pd.DataFrame(cells, table.index, names, dtype=str).loc[(cells != "").any(axis=1), names != ""]
+        texts = [normalize("NFC", str(value)) for value in distinct.tolist()]
+        cells[:, position] = np.array([*texts, ""], object)[codes]
+    return pd.DataFrame(cells, table.index, table.columns, dtype=object)
+
+
+def _tidied(table: pd.DataFrame) -> pd.DataFrame:
+    names = pd.Index([normalize("NFC", str(name).strip()) for name in table.columns], dtype=object)
+    columns = [_strip(column.to_numpy()) for _, column in table.items()]
+    empty = np.arange(len(table))
+    for column in columns:
+        empty = empty[column[empty] == ""]
+    named = {position: column for position, column in enumerate(columns) if names[position]}
+    rows = pd.DataFrame(named, table.index, dtype=str, copy=False).set_axis(names[names != ""], axis="columns")
+    return rows.drop(table.index[empty]) if len(empty) else rows
 
 
 def folded(name: object) -> str:

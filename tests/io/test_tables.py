@@ -1,9 +1,17 @@
+import bz2
+import gzip
+import lzma
+import tracemalloc
+import zipfile
+
 import pandas as pd
 import pytest
 
 from study.errors import InputError
+from study.io import unpacking
+from study.io.asides import asides
 from study.io.numbers import numbers
-from study.io.tables import read_table
+from study.io.tables import open_table, read_table
 
 
 def read(tmp_path, text):
@@ -34,7 +42,9 @@ def test_rows_keep_their_spreadsheet_numbers(tmp_path):
         ("\n\n", "empty"),
         ("id,size\na,1\nb,1,5\n", "row 3 has 3 values but the header has 2"),
         ('id,size\na,"1\nb,2\nc,3\n', "quotation mark in row 2"),
-        ("id,size\né,1".encode("cp1252"), "not UTF-8"),
+        (bytes(range(256)), "not text"),
+        ("id,size\na,1,5\nb,2,5\n", "row 2 has 3 values"),
+        ("id size\n1 2016-03-11 14:05:00\n2 2016-03-12 14:05:00\n", "one value more than its header"),
     ],
 )
 def test_damaged_files_are_refused(tmp_path, text, message):
@@ -48,8 +58,9 @@ def test_the_sheet_with_the_data_is_found_and_two_are_refused(tmp_path):
         pd.DataFrame({"Read me": ["Seals"]}).to_excel(book, sheet_name="notes")
         data.to_excel(book, sheet_name="2016", index=False)
     assert read_table(path, expected=["id"]).to_dict("list") == {"id": ["007"], "size": ["1.5"]}
+    assert "Not read, for lack of the columns needed: 'notes'" in open_table(path, expected=["id"]).notes[0]
     with pd.ExcelWriter(path, mode="a") as book:
-        data.to_excel(book, sheet_name="2017", index=False)
+        data.assign(remark="new").iloc[:, ::-1].to_excel(book, sheet_name="2017", index=False, startrow=1)
     with pytest.raises(InputError, match="sheets '2016' and '2017'"):
         read_table(path, expected=["id"])
 
@@ -71,3 +82,88 @@ def test_a_number_that_could_be_either_is_refused_unless_another_column_decides(
     with pytest.raises(InputError, match="a decimal or a number in the thousands"):
         numbers(pd.DataFrame({"a": ["1,234"]}), "a")
     assert numbers(pd.DataFrame({"a": ["1,234"], "b": ["0,5"]}), "a").tolist() == [1.234]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252", "utf-16"])
+@pytest.mark.parametrize("name", ["é", "Müller", "Åsa–Œ", "µ°±×½", "ÑÃÉÜ"])
+def test_encodings(tmp_path, encoding, name):
+    assert read(tmp_path, f"id,size\r\n{name},1\r\n".encode(encoding))["id"].tolist() == [name]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '"id" "size"\n"1" "a b" 2\n"2" "c" 3\n',
+        '"id","size"\n"x","a b",2\n"y","c",3\n',
+        "id\tsize\n4\ta b\t2\n9\tc\t3\n",
+        '"","id","size"\n"1","a b",2\n"2","c",3\n',
+        'Sizes of my seals, by id\nid   size \n"a b"   2 \nc     3\n',
+    ],
+)
+def test_the_layouts_of_r(tmp_path, text):
+    assert read(tmp_path, text).to_dict("list") == {"id": ["a b", "c"], "size": ["2", "3"]}
+
+
+def test_r_leaves_a_timestamp_unquoted_between_spaces(tmp_path):
+    table = read(tmp_path, '"id" "when" "size"\n"1" "a" 2016-03-11 14:05:00 2\n')
+    assert table.to_numpy().tolist() == [["a", "2016-03-11T14:05:00", "2"]]
+
+
+def zipped(path, files):
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in files.items():
+            archive.writestr(name, content)
+    return path
+
+
+PACKERS = {"gz": gzip.compress, "bz2": bz2.compress, "xz": lzma.compress}
+
+
+@pytest.mark.parametrize("suffix", PACKERS)
+def test_compressed_files_whole_and_damaged(tmp_path, suffix):
+    path, packed = tmp_path / f"seals [1]::a.csv.{suffix}", PACKERS[suffix](b"id,size\na,1\n")
+    path.write_bytes(packed)
+    assert read_table(path).to_dict("list") == {"id": ["a"], "size": ["1"]}
+    for damaged in (packed[:-9], packed[:12] + bytes(30), b"id,size\na,1\n"):
+        path.write_bytes(damaged)
+        with pytest.raises(InputError, match="Cannot read"):
+            read_table(path)
+
+
+def test_an_archive_must_hold_one_file(tmp_path):
+    files = {"data/": "", "data/a.csv": "id,size\na,1\n", "__MACOSX/data/._a.csv": "\0"}
+    assert read_table(zipped(tmp_path / "a.zip", files))["id"].tolist() == ["a"]
+    with pytest.raises(InputError, match=r"2 files \(data/a.csv, b.csv\)"):
+        read_table(zipped(tmp_path / "a.zip", files | {"b.csv": "id,size\nb,2\n"}))
+
+
+@pytest.mark.parametrize("suffix", ["gz", "zip", "xlsx"])
+def test_the_limit_is_on_the_unpacked_size_and_takes_little_memory(tmp_path, monkeypatch, suffix):
+    monkeypatch.setattr(unpacking, "MOST_BYTES", 20_000_000)
+    path, content = tmp_path / f"big.{suffix}", b"a,1\n" * 5_000_001
+    path.write_bytes(gzip.compress(content, 1)) if suffix == "gz" else zipped(path, {"big.csv": content})
+    tracemalloc.start()
+    try:
+        with pytest.raises(InputError, match=r"more than 0\.02 GB"):
+            read_table(path)
+        assert tracemalloc.get_traced_memory()[1] < 5_000_000
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize(
+    ("first", "last", "found"),
+    [
+        (["", "", "g"], ["b", "20", "3"], {0: "units"}),
+        (["name", "count", "(g)"], ["Total", "", "60"], {0: "units", 21: "total"}),
+        (["a", "0", "3"], ["b", "Mean:", "3"], {21: "mean"}),
+        (["a", "0", "3"], ["", "", "63"], {21: "total"}),
+        (["a", "", "three"], ["", "", "64"], {}),
+        (["mean", "0", "3"], ["mean", "20", "3"], {}),
+        (["a", "0", "3"], ["Max", "20", "3"], {}),
+    ],
+)
+def test_units_and_totals_are_told_from_values(first, last, found):
+    reasons = asides(pd.DataFrame([first, *(["a", str(n), "3"] for n in range(20)), last], dtype=str))
+    assert reasons.index.tolist() == list(found)
+    assert all(word in reasons[row] for row, word in found.items())

@@ -7,12 +7,13 @@ import numpy as np
 import pandas as pd
 
 from ...errors import InputError
-from ...io.numbers import MISSING, numbers
-from ...io.tables import TableSource, find_column, read_table
+from ...io.asides import asides
+from ...io.numbers import MISSING, is_missing, looks_numeric, numbers
+from ...io.tables import TableSource, find_column, open_table
+from ...io.wording import counted
 
 MOST_ROWS = 200_000
 _MISSING_LABELS = MISSING - {"none"}  # which is as likely a treatment
-_SUMMARY_LABELS, _MOST_SUMMARY_ROWS = ("total", "totals", "grand total", "sum", "mean", "average"), 2
 
 
 @dataclass
@@ -23,6 +24,8 @@ class UsableRows:
     reasons: pd.Series = field(default_factory=lambda: pd.Series(dtype=str))
     """Why each row that was left out was."""
     notes: list[str] = field(default_factory=list)
+    headers: dict[str, str] = field(default_factory=dict)
+    """The table's own name for each column."""
 
     def leave_out(self, unusable: pd.Series | np.ndarray, reason: str) -> None:
         unusable = np.asarray(unusable)
@@ -39,6 +42,16 @@ class UsableRows:
 
     def summary(self) -> str:
         return "; ".join(f"{count:,} where {reason}" for reason, count in self.reasons.value_counts().items())
+
+    def reading(self) -> str:
+        """Which column was taken for what."""
+        levels = self.table.select_dtypes("category").nunique()
+        return "Read {}.".format(
+            ", ".join(
+                f"{name} from '{header}' ({counted(levels[name], 'level') if name in levels else 'numbers'})"
+                for name, header in self.headers.items()
+            )
+        )
 
     def refuse(self, name: str, wrong: pd.Series, advice: str) -> None:
         """Stop at the first wrong value of a column."""
@@ -57,12 +70,14 @@ def read_rows(
     source: TableSource, columns: Sequence[str], *, numeric: Collection[str], labels: Collection[str]
 ) -> UsableRows:
     """Read the named columns. Any that is neither `numeric` nor among the `labels` is taken for what it holds."""
-    text = read_table(source, expected=columns)
+    text, _, notes = open_table(source, expected=columns)
     if not 0 < len(text) <= MOST_ROWS:
         raise InputError(f"The table has {len(text):,} rows. A fit takes from a few to {MOST_ROWS:,}.")
-    rows = UsableRows(pd.DataFrame(index=text.index))
+    reasons = asides(text)
+    text = text.drop(reasons.index)
+    rows = UsableRows(pd.DataFrame(index=text.index), reasons, list(notes))
     for name in columns:
-        header = find_column(text, name)
+        header = rows.headers[name] = find_column(text, name)
         order = _declared_levels(source, header)
         if name in numeric or (name not in labels and not order and _holds_numbers(text, header)):
             try:
@@ -79,16 +94,7 @@ def read_rows(
             plain = levels.str.normalize("NFKC").str.casefold().str.rstrip(".,;")
             if len(alike := levels[plain.duplicated(keep=False)]):
                 rows.notes.append(f"{name} has separate levels that look alike: {' | '.join(alike[:6])}")
-    rows.leave_out(_summary_rows(text), "the row is a total or a mean of the others")
     return rows
-
-
-def _summary_rows(text: pd.DataFrame) -> np.ndarray:
-    """Among the last rows, those with a label such as "Total" that no row above them has."""
-    labelled = text.isin(
-        [form(word) for word in _SUMMARY_LABELS for form in (str.lower, str.title, str.upper)]
-    ).to_numpy()
-    return labelled[:, ~labelled[:-_MOST_SUMMARY_ROWS].any(0)].any(1)
 
 
 def _declared_levels(source: TableSource, header: str) -> list[str]:
@@ -100,8 +106,8 @@ def _declared_levels(source: TableSource, header: str) -> list[str]:
 
 def _holds_numbers(text: pd.DataFrame, header: str) -> bool:
     """Most of it: a word among numbers is then refused by its row, and does not make them categories."""
-    given = text[header][~text[header].str.casefold().isin(MISSING)]
-    is_number = given.str.fullmatch(r"[-+−]?[\d.,'’\s]*\d[\d.,]*([eE][-+]?\d+)?")
+    given = text[header][~is_missing(text[header])]
+    is_number = looks_numeric(given)
     return given.empty or max(is_number.mean(), is_number[~given.duplicated()].mean()) > 0.5
 
 

@@ -101,7 +101,8 @@ class CountFindings:
 
     def __repr__(self) -> str:
         table = self.parameters.to_string(index=False, float_format="{:.4g}".format, na_rep="")
-        return "\n".join([self.data.formula.text, table, *filter(None, [self.verdict]), *self.notes])
+        heading = self.data.formula.text, self.data.rows.reading()
+        return "\n".join([*heading, table, *filter(None, [self.verdict]), *self.notes])
 
 
 def _axis(data: CountData, name: str) -> tuple[str, list[str]]:
