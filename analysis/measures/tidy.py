@@ -1,14 +1,17 @@
 """Anyone's table of estimates, one row each, as a Source."""
 
-from collections.abc import Sequence
+import shlex
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from study.errors import InputError, require_known
+from study.io.asides import asides
 from study.io.numbers import numbers
-from study.io.tables import TableSource, folded, matching_columns, read_table
+from study.io.roles import one_of
+from study.io.tables import TableSource, folded, matching_columns, open_table
 from study.store.layout import column_name
 from study.store.records import STATUSES
 
@@ -20,7 +23,7 @@ from .source import Source
 ROLES = {
     "estimate": ("estimate", "est"),
     "truth": ("truth", "true", "truevalue"),
-    "sd": ("sd", "se", "stderror"),
+    "sd": ("sd", "se", "stderror", "stderr", "standarderror"),
     "lower": ("lower", "conflow", "cilower"),
     "upper": ("upper", "confhigh", "ciupper"),
     "method": ("method", "estimator"),
@@ -30,6 +33,8 @@ ROLES = {
     "status": ("status", "converged"),
 }
 _FEWEST_ROWS_IN_A_SCENARIO = 10
+_MOST_MISFIT = 2  # between a column of standard errors and the spread of the estimates, as a ratio
+_MOST_ROWS_NAMED = 5
 _NEVER_FACTORS = ("rhat", "ess", "pvalue", "statistic")
 _STATUS_WORDS = {status: status for status in STATUSES} | {
     **dict.fromkeys(("true", "yes", "1", "1.0"), "ok"),
@@ -37,25 +42,39 @@ _STATUS_WORDS = {status: status for status in STATUSES} | {
     **dict.fromkeys(("", "na"), "failed"),
 }
 
+type Truth = float | Mapping[str, float]
 
-def read_tidy(source: TableSource, *, factors: Sequence[str] | None = None, **named: str | float | None) -> Source:
-    """`named` gives the column of any of the `ROLES`; `truth` may be a number. Other columns are the factors."""
+
+def read_tidy(source: TableSource, *, factors: Sequence[str] | None = None, **named: str | Truth | None) -> Source:
+    """`named` gives the column of any of the `ROLES`. Other columns are the factors.
+
+    `truth` may instead be a number, or a number for each quantity. `attrs["notes"]` says what was not read.
+    """
     for role in named:
         require_known(role, ROLES, "option")
     named = {role: column for role, column in named.items() if column is not None}
     if isinstance(source, pd.DataFrame):
-        name = "table"
+        name, notes = "table", []
         table = source.reset_index(drop=not any(source.index.names)).rename(columns=str)
         table.index += 1
     else:
         name = Path(source).name
-        table = read_table(source, expected=[*map(str, named.values()), *(n for ns in ROLES.values() for n in ns)])
+        expected = [*map(str, named.values()), *(usual for names in ROLES.values() for usual in names)]
+        estimates = [str(named["estimate"])] if "estimate" in named else ROLES["estimate"]
+        table, _, unread = open_table(source, expected=expected, needed=[estimates])
+        notes = list(unread)
     if table.empty:
         raise InputError(f"{name} has no rows.")
     if table.columns.has_duplicates:
         raise InputError(f"{name} has two columns named '{table.columns[table.columns.duplicated()][0]}'.")
 
-    truth = _constant_truth(named.get("truth"), table)
+    reasons = _asides(table, named.get("replicate"))
+    notes += [f"Left out row {row}: {reason}." for row, reason in reasons.head(_MOST_ROWS_NAMED).items()]
+    if len(reasons) > _MOST_ROWS_NAMED:
+        notes.append(f"Left out {len(reasons) - _MOST_ROWS_NAMED:,} more such rows.")
+    table = table.drop(reasons.index)
+
+    truth = _given_truth(named.get("truth"), table)
     given = [_column(table, factor) for factor in ([factors] if isinstance(factors, str) else factors or ())]
     columns = _roles(table, {role: str(c) for role, c in named.items() if role != "truth" or truth is None}, given)
     rows = _rows(table, columns, truth)
@@ -67,12 +86,26 @@ def read_tidy(source: TableSource, *, factors: Sequence[str] | None = None, **na
     if factors is None:
         _require_replicated(rows, cell, cells, "replicate" in columns)
     rows = rows.assign(cell=cell)
+    if factors is None and "sd" not in named and folded(columns.get("sd")) == "sd":
+        _require_standard_errors(rows, columns["sd"], given)
     if "unit" not in columns and (repeated := rows.duplicated(["cell", "method", "quantity", "replicate"])).any():
         raise InputError(
             f"Row {repeated.idxmax()} repeats an earlier row's replicate, method, quantity and factors. Remove it, "
             "or name the column that tells them apart with --factors or --unit."
         )
-    return _source(name, cells, rows, columns)
+    if isinstance(truth, float) and rows["quantity"].nunique() > 1:
+        notes.append(f"Every quantity has the true value {truth:g}. For one each, give --truth QUANTITY=VALUE.")
+    return _source(name, cells, rows, columns, notes)
+
+
+def _asides(table: pd.DataFrame, replicate: object) -> pd.Series:
+    """A method or quantity may be called "mean": a row with another row's replicate is an estimate."""
+    reasons = asides(table)
+    for column in table if len(reasons) else ():
+        if folded(column) in (ROLES["replicate"] if replicate is None else [folded(replicate)]):
+            usual = table[column].drop(reasons.index).dropna()
+            reasons = reasons[~table.loc[reasons.index, column].isin(usual[usual != ""].unique())]
+    return reasons
 
 
 def _truth_marks_scenarios(rows: pd.DataFrame, cell: np.ndarray, numbered: bool) -> bool:
@@ -84,7 +117,14 @@ def _truth_marks_scenarios(rows: pd.DataFrame, cell: np.ndarray, numbered: bool)
     return without < scenarios <= len(rows) / _FEWEST_ROWS_IN_A_SCENARIO
 
 
-def _constant_truth(truth: str | float | None, table: pd.DataFrame) -> float | None:
+def _given_truth(truth: str | Truth | None, table: pd.DataFrame) -> Truth | None:
+    """None where the true values are in a column."""
+    if isinstance(truth, Mapping):
+        values = {str(quantity): float(pd.to_numeric(str(value), errors="coerce")) for quantity, value in truth.items()}
+        for quantity in truth:
+            if not np.isfinite(values[str(quantity)]):
+                raise InputError(f"The true value of {quantity} is '{truth[quantity]}', which is not a number.")
+        return values
     if truth is None or truth in table.columns:
         return None
     value = float(pd.to_numeric(truth, errors="coerce"))
@@ -103,10 +143,11 @@ def _roles(table: pd.DataFrame, named: dict[str, str], factors: list[str]) -> di
     for role, usual in ROLES.items():
         taken = [*columns.values(), *(factors if role != "truth" else ())]
         found = [column for column in table if folded(column) in usual and column not in taken]
-        if len(found) > 1 and role not in columns:
-            raise InputError(f"Either '{found[0]}' or '{found[1]}' could be the {role}: name it with --{role}.")
-        if found:
-            columns.setdefault(role, found[0])
+        if role == "sd" and not all(_has_levels(table[column]) for column in found):
+            # The SD of the simulated data is a common factor.
+            found = [column for column in found if folded(column) != "sd" or not _has_levels(table[column])]
+        if found and role not in columns:
+            columns[role] = one_of(found, f"the {role}", f"--{role}")
     if "estimate" not in columns:
         raise InputError(f"Name the column of estimates with --estimate. The columns are: {', '.join(table.columns)}.")
     if ("lower" in columns) != ("upper" in columns):
@@ -114,10 +155,27 @@ def _roles(table: pd.DataFrame, named: dict[str, str], factors: list[str]) -> di
     return columns
 
 
-def _rows(table: pd.DataFrame, columns: dict[str, str], truth: float | None) -> pd.DataFrame:
+def _has_levels(column: pd.Series) -> bool:
+    return column.nunique() <= max(1, len(column) / _FEWEST_ROWS_IN_A_SCENARIO / 2)
+
+
+def _require_standard_errors(rows: pd.DataFrame, column: str, factors: list[str]) -> None:
+    """A column called sd that has a few round values, unlike the estimates' spread, may be a factor."""
+    if not _has_levels(rows["sd"]):
+        return
+    errors = rows["estimate"] - rows["truth"].fillna(0)
+    groups = errors.groupby([rows[key] for key in ("cell", "method", "quantity", "sd")], observed=True)
+    spread = groups.std()[groups.count() >= _FEWEST_ROWS_IN_A_SCENARIO]
+    ratio = (spread / spread.index.get_level_values("sd")).median()
+    if ratio < 1 / _MOST_MISFIT or ratio > _MOST_MISFIT:
+        raise InputError(
+            f"Is '{column}' the standard error or a factor? It has few values, and the estimates' SD is {ratio:.2g} "
+            f"times as large. Give --sd {column}, or --factors {shlex.join([*factors, column])}."
+        )
+
+
+def _rows(table: pd.DataFrame, columns: dict[str, str], truth: Truth | None) -> pd.DataFrame:
     rows = pd.DataFrame({r: numbers(table, columns[r]) if r in columns else np.nan for r in NUMBERS}, table.index)
-    if truth is not None:
-        rows["truth"] = truth
     for wrong, fault in ((rows["sd"] < 0, "a negative SD"), (rows["lower"] > rows["upper"], "lower above upper")):
         if wrong.any():
             raise InputError(f"Row {wrong.idxmax()} has {fault}. Check which columns hold the SD and the interval.")
@@ -127,6 +185,12 @@ def _rows(table: pd.DataFrame, columns: dict[str, str], truth: float | None) -> 
     for role, default in (("method", "method"), ("quantity", columns["estimate"]), ("status", "ok")):
         codes, names = pd.factorize(_text(table[columns[role]]) if role in columns else pd.Series(default, table.index))
         rows[role] = pd.Categorical.from_codes(codes, names)
+    if isinstance(truth, Mapping):
+        for quantity, value in truth.items():
+            require_known(quantity, rows["quantity"].cat.categories, "quantity")
+            rows.loc[rows["quantity"] == quantity, "truth"] = value
+    elif truth is not None:
+        rows["truth"] = truth
     _require_one_spelling(rows["method"])
     for word in rows["status"].cat.categories:
         require_known(word.casefold(), _STATUS_WORDS, f"{columns.get('status')} value")
@@ -188,7 +252,7 @@ def _require_replicated(rows: pd.DataFrame, cell: np.ndarray, cells: pd.DataFram
         )
 
 
-def _source(name: str, cells: pd.DataFrame, rows: pd.DataFrame, columns: dict[str, str]) -> Source:
+def _source(name: str, cells: pd.DataFrame, rows: pd.DataFrame, columns: dict[str, str], notes: list[str]) -> Source:
     rows = rows.sort_values(["cell", "replicate"], kind="stable")
     bounds = np.searchsorted(rows["cell"], np.arange(len(cells) + 1))
 
@@ -199,5 +263,5 @@ def _source(name: str, cells: pd.DataFrame, rows: pd.DataFrame, columns: dict[st
         return [own.iloc[start:stop] for start, stop in zip(starts, [*starts[1:], len(own)], strict=True)]
 
     methods, quantities = (rows[role].cat.categories.tolist() for role in ("method", "quantity"))
-    attrs = {"paired": "replicate" in columns, "columns": columns}
+    attrs = {"paired": "replicate" in columns, "columns": columns} | ({"notes": notes} if notes else {})
     return Source(name, cells, methods, quantities, frames, attrs=attrs)
