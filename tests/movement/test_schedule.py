@@ -33,7 +33,7 @@ def test_bad_steps(step, cause):
 
 
 def test_the_grid_is_exact_and_each_fix_keeps_its_time():
-    plan = planned(track(np.random.default_rng(1).uniform(0, 30, 200)), step="20min")
+    plan = planned(track(np.sort(np.random.default_rng(1).uniform(0, 30, 200))), step="20min")
     dates = plan.locations["date"]
     assert (dates == dates.dt.floor("20min")).all() and (dates.diff()[1:] == pd.Timedelta("20min")).all()
     np.testing.assert_allclose((plan.data.fixes["date"] - dates[0]) / pd.Timedelta("20min"), plan.tracks.time)

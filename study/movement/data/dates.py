@@ -2,7 +2,10 @@
 
 import re
 from contextlib import suppress
-from datetime import date
+from datetime import date, timedelta, timezone, tzinfo
+from difflib import get_close_matches
+from typing import Literal
+from zoneinfo import ZoneInfo, available_timezones
 
 import numpy as np
 import pandas as pd
@@ -18,6 +21,10 @@ _CLOCK = re.compile(
     r"\s*(?:Z|UTC|GMT)?\s*(?:([+-])(\d\d):?(\d\d)?$)?",
     re.IGNORECASE,
 )
+_ISO_LINES = re.compile(r"(?:(?:[12]\d\d\d-\d\d-\d\d[ T]\d\d:\d\d(?::\d\d(?:\.\d+)?)?Z?)?\n)*+", re.ASCII)
+_OWN_ZONE = re.compile(
+    r"\d\s*Z\b|UTC|GMT|:\d\d[\d.,]*\s*(?:[ap]m)?\s*[+-]\d\d:?(?:\d\d)?$|^[1-3]?\d{9}(?:[.,]\d+)?$", re.I
+)
 _THREE_NUMBERS = re.compile(r"(\d{1,4})[-/. ]+(\d{1,2})[-/. ]+(\d{1,4})\.?")
 _NUMBER = re.compile(r"\d+(?:[.,]\d+)?")
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
@@ -29,18 +36,68 @@ _YEARS = range(1950, 2200)
 
 
 def read_dates(texts: pd.Series, times: pd.Series | None, order: str | None) -> pd.Series:
-    """NaT where unreadable. `times` supply the time of day if the dates have none."""
+    """NaT where unreadable. `times` supply the time of day."""
+    if times is None and (dates := _iso_dates(texts)) is not None:
+        return dates
     codes, distinct = pd.factorize(texts)
     days, seconds = zip(*map(_split, distinct.tolist()), strict=True)
     day_codes, day_texts = pd.factorize(np.array(days, object))
     clock = np.array(seconds)[codes]
-    if times is not None and not np.nan_to_num(clock).any():
-        time_codes, time_texts = pd.factorize(times)
-        clock = np.array([_time_of_day(text) for text in time_texts.tolist()])[time_codes]
+    if times is not None:
+        clock = times_of_day(times)
     first_rows = texts.index[np.unique(day_codes[codes], return_index=True)[1]]
     numbers = _day_numbers(dict(zip(day_texts, first_rows, strict=True)), order)
     milliseconds = np.round((numbers[day_codes][codes] * _DAY + clock) * 1000)
     return pd.Series(milliseconds.astype("datetime64[ms]").astype("datetime64[ns]"), texts.index)
+
+
+def time_zone(name: str | None) -> tzinfo | None:
+    """From a name such as Europe/Rome, or an offset such as UTC+10."""
+    if name is None:
+        return None
+    if offset := re.fullmatch(r"(?:UTC|GMT)?([+-])(0?\d|1[0-4])(?::?([0-5]\d))?", str(name), re.IGNORECASE):
+        return timezone(int(offset[1] + "1") * timedelta(hours=int(offset[2]), minutes=int(offset[3] or 0)))
+    known = {zone.casefold(): zone for zone in available_timezones()}
+    if str(name).casefold() not in known:
+        close = get_close_matches(str(name).casefold(), [zone for zone in known if "/" in zone], n=1, cutoff=0.8)
+        guess = f" Did you mean '{known[close[0]]}'?" if close else ""
+        raise InputError(f"--timezone is a name such as Europe/Rome or an offset such as UTC+10, not '{name}'.{guess}")
+    return ZoneInfo(known[str(name).casefold()])
+
+
+def states_zone(texts: pd.Series) -> pd.Series:
+    return texts.str.contains(_OWN_ZONE)
+
+
+def from_zone(dates: pd.Series, texts: pd.Series, zone: tzinfo) -> pd.Series:
+    """In UTC, but NaT in an hour that the clocks skip or repeat. A text that states its zone keeps it."""
+    converted = dates.dt.tz_localize(zone, ambiguous="NaT", nonexistent="NaT").dt.tz_convert(None)
+    return converted.mask(states_zone(texts), dates)
+
+
+def content(texts: pd.Series) -> Literal["moments", "days", "clocks"] | None:
+    """What most of these texts hold. A date at midnight is a day, and a time on a spreadsheet's day 0 a clock."""
+    parts = [_split(text) for text in texts]
+    days = [day for day, _ in parts if _THREE_NUMBERS.fullmatch(day) or _day_in_words(day)]
+    if 2 * sum(not day.startswith(("1899", "1900", "1970-01-01")) for day in days) > len(parts):
+        return "moments" if any(seconds % _DAY > 0 for _, seconds in parts) else "days"
+    return "clocks" if 2 * np.isfinite(times_of_day(texts)).sum() > len(parts) else None
+
+
+def times_of_day(texts: pd.Series) -> np.ndarray:
+    """In seconds, NaN where unreadable."""
+    codes, distinct = pd.factorize(texts)
+    return np.array([_time_of_day(text) for text in distinct.tolist()], float)[codes]
+
+
+def _iso_dates(texts: pd.Series) -> pd.Series | None:
+    """The usual column, ten times faster. None for any other."""
+    if not _ISO_LINES.fullmatch("\n".join([*np.asarray(texts), ""])):
+        return None
+    dates = pd.to_datetime(texts, format="ISO8601", errors="coerce", utc=True, cache=False).dt.tz_convert(None)
+    if (texts[dates.isna()] != "").any():  # such as 24:00:00
+        return None
+    return dates.where(dates.between(str(_YEARS.start), str(_YEARS.stop))).dt.round("ms").astype("datetime64[ns]")
 
 
 def _split(text: str) -> tuple[str, float]:

@@ -1,90 +1,152 @@
-"""Which column of a tag maker's file holds what."""
+"""What tag makers and their users call each column."""
 
-from collections.abc import Mapping
-from difflib import get_close_matches
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
-import pandas as pd
+from ...io.tables import folded
 
-from ...errors import InputError, require_known
-from ...io.tables import folded, matching_columns
+type Ranks = tuple[tuple[str, ...], ...]
+"""Names, the surest first. Columns of one rank must agree. Letter case and punctuation do not count."""
 
-# In order of preference. Letter case and punctuation do not count.
-ALIASES = {
+
+def _in_degrees(*names: str) -> tuple[str, ...]:
+    return tuple(f"{name} {unit}".strip() for name in names for unit in ("", "deg", "degrees", "dd", "wgs84"))
+
+
+def _in_zone(names: Iterable[str], *zones: str) -> tuple[str, ...]:
+    return tuple(form for name in names for zone in zones for form in (f"{name} {zone}", f"{zone} {name}"))
+
+
+def _by_zone(*names: str, alone: tuple[str, ...] = ()) -> Ranks:
+    """The ranks are UTC, no stated zone, and local time."""
+    return (*_in_zone(names, "utc", "gmt"), *alone), names, _in_zone(names, "local", "lmt", "study local")
+
+
+DEPLOYMENT = "DeployID"
+ALIASES: dict[str, Ranks] = {
     "id": (
-        *("individual-local-identifier", "DeployID", "ref", "animal id", "individual id", "animal", "individual", "id"),
-        *("track id", "tag-local-identifier", "Platform ID No.", "Platform ID", "ptt", "tag id", "tag"),
+        ("individual-local-identifier",),
+        ("animal id", "individual id", "individual"),
+        (DEPLOYMENT, "ref", "animal", "id", "track id"),
+        (
+            *("tag-local-identifier", "Platform ID No.", "Platform ID", "ptt", "tag id", "tag", "tag-serial-number"),
+            *("collar id", "id collar", "collar", "CollarSerialNumber", "device id"),
+        ),
     ),
-    "date": ("timestamp", "Loc. date", "d_date", "date time", "date time utc", "date", "date utc", "gmt", "time"),
-    "time": ("time", "time utc"),
-    "lon": ("location-long", "lon", "longitude", "long", "lng", "lon.x"),
-    "lat": ("location-lat", "lat", "latitude", "lat.x"),
-    "lc": ("lc", "argos:lc", "Loc. quality", "LocationQuality", "lq", "location class", "Loc. class", "Quality"),
-    "type": ("sensor-type", "Loc. type", "Type"),
-    "smaj": ("smaj", "argos:semi-major", "Error Semi-major axis", "Semi-major axis", "semi-major"),
-    "smin": ("smin", "argos:semi-minor", "Error Semi-minor axis", "Semi-minor axis", "semi-minor"),
-    "eor": ("eor", "argos:orientation", "Error Ellipse orientation", "Ellipse orientation"),
-    "lon_sd": ("lonerr", "x.sd", "lon_sd"),
-    "lat_sd": ("laterr", "y.sd", "lat_sd"),
-    "sd": ("sd_m", "error_m"),
-    "visible": ("visible",),
+    "date": _by_zone(
+        *("timestamp", "date time", "date and time", "date", "timestamp-of-fix", "acquisition time", "acq. time"),
+        alone=("utc", "gmt"),
+    ),
+    "time": _by_zone("time"),
+    "lon": (
+        ("location-long",),
+        _in_degrees("lon", "longitude", "long", "lng", "GPS Longitude"),
+        ("lon.x",),
+        ("lon1", "long1", "Long1(E)", "longitude1", "argos:lon1"),  # Argos's second solution is a mirror image
+    ),
+    "lat": (
+        ("location-lat",),
+        _in_degrees("lat", "latitude", "GPS Latitude"),
+        ("lat.x",),
+        ("lat1", "Lat. sol. 1", "Lat1(N)", "latitude1", "argos:lat1"),
+    ),
+    "lc": (
+        ("lc", "argos:lc", "Loc. quality", "LocationQuality", "lq", "location class", "Loc. class"),
+        ("Quality",),
+    ),
+    "type": (("sensor-type",), ("Loc. type",), ("Type",)),
+    "smaj": (("smaj", "argos:semi-major", "Error Semi-major axis", "Semi-major axis", "semi-major"),),
+    "smin": (("smin", "argos:semi-minor", "Error Semi-minor axis", "Semi-minor axis", "semi-minor"),),
+    "eor": (("eor", "argos:orientation", "Error Ellipse orientation", "Ellipse orientation"),),
+    "lon_sd": (("lonerr", "lon_sd"),),
+    "lat_sd": (("laterr", "lat_sd"),),
+    "x_sd": (("x.sd",),),
+    "y_sd": (("y.sd",),),
+    "sd": (("sd_m", "error_m"),),
+    "accuracy": (
+        ("eobs:horizontal-accuracy-estimate", "horizontal-accuracy-estimate"),
+        ("GPS Horizontal Error",),
+        ("location-error-numerical",),
+    ),
+    "hdop": (("gps:hdop", "hdop", "GPS Horizontal Dilution"), ("gps:dop", "dop"), ("gps:pdop", "pdop")),
+    "visible": (("visible",),),
+    "outlier": (("manually-marked-outlier", "algorithm-marked-outlier", "import-marked-outlier"),),
+    "valid": (("manually-marked-valid",),),
 }
-_REQUIRED = {"id": "the animal", "date": "the date and time", "lon": "longitude", "lat": "latitude"}
-_TOGETHER = (("smaj", "smin", "eor"), ("lon_sd", "lat_sd"))
-_MOST_LISTED = 30
-BY_FILE = "file"
-"""Stands in for the id column where each file holds one animal."""
+ANIMAL_RANKS = 2
+"""So many ranks of ids name the animal for certain."""
+PROJECTED: dict[str, Ranks] = {
+    "lon": (("easting", "utm easting", "utm x", "x utm", "utm e"), ("x",)),
+    "lat": (("northing", "utm northing", "utm y", "y utm", "utm n"), ("y",)),
+}
 
 
-def known_names(named: Mapping[str, str]) -> list[str]:
-    for role in named:
-        require_known(role, ALIASES, "column role")
-    return [*named.values(), *(name for names in ALIASES.values() for name in names)]
+class Maker(NamedTuple):
+    """An export that is known by the columns in `marks`, and what its names alone do not say."""
+
+    marks: tuple[str, ...]
+    columns: Mapping[str, str] = {}
+    utc: bool = False
+    gps: bool = False
+    one_tag: bool = False
+    """Whether a file without ids is one tag's"""
+    unusable: tuple[str, str, str] | None = None
+    """A column, the pattern in it of rows that are not the animal's fixes, and the reason"""
+    note: str = ""
 
 
-def find_columns(table: pd.DataFrame, named: Mapping[str, str]) -> dict[str, str]:
-    """The table's column for each role that it has. A column named by hand comes before the usual names."""
-    found = {}
-    for role, name in named.items():
-        if matches := matching_columns(table.columns, name):
-            found[role] = matches[0]
-        elif (role, name) != ("id", BY_FILE):
-            require_known(name, table.columns, "column")
-    by_folded = {folded(column): column for column in reversed(table.columns)}
-    for role, aliases in ALIASES.items():
-        present = [by_folded[name] for name in map(folded, aliases) if name in by_folded]
-        free = [column for column in present if column not in found.values()]
-        if role not in named and free:
-            found[role] = next((column for column in free if (table[column].to_numpy() != "").any()), free[0])
-    for column in found.values():
-        if (table.columns == column).sum() > 1:
-            raise InputError(f"two columns are named '{column}'. Rename or delete one.")
-    _require_complete(found.keys() | named.keys(), list(table.columns))
-    return found
+_EOBS_STATUS = "[BCD]$", "marked by the tag as having no valid position"
+_MAKERS = {
+    "Movebank": Maker(
+        ("timestamp", "location-long", "location-lat"),
+        {"date": "timestamp"},
+        utc=True,
+        unusable=("eobs:status", *_EOBS_STATUS),
+    ),
+    "CLS": Maker(("Loc. date",), {"date": "Loc. date"}),
+    "SMRU": Maker(("d_date",), {"date": "d_date"}),
+    "Wildlife Computers locations": Maker(("Instr", "Quality"), {"lc": "Quality"}),
+    "Wildlife Computers raw Argos": Maker(
+        ("PassDate", "PassTime", "Class"), {"date": "PassDate", "time": "PassTime", "lc": "Class"}, utc=True
+    ),
+    # Its columns called Id are satellites.
+    "Wildlife Computers FastGPS": Maker(
+        ("Name", "Day", "Time", "LocNumber"), {"id": "Name", "date": "Day", "time": "Time"}, utc=True, gps=True
+    ),
+    "Telonics": Maker(
+        ("GPS Fix Time", "GPS Latitude"),
+        {"date": "GPS Fix Time"},
+        gps=True,
+        one_tag=True,
+        unusable=("Predeployment Data", "yes", "marked as before the deployment"),
+    ),
+    "Ornitela": Maker(
+        ("device_id", "datatype", "satcount"), gps=True, unusable=("datatype", "sen", "a sensor's reading, not a fix")
+    ),
+    "ATS": Maker(
+        ("CollarSerialNumber", "Hour", "Minute"),
+        gps=True,
+        note="An ATS collar keeps the time that it was set to. If that is not UTC, give --timezone.",
+    ),
+    "e-obs": Maker(
+        ("tag-serial-number", "timestamp-of-fix"),
+        {"date": "timestamp-of-fix"},
+        utc=True,
+        gps=True,
+        unusable=("status", *_EOBS_STATUS),
+    ),
+    "Lotek, from the collar": Maker(("GMT Time", "DOP"), gps=True, one_tag=True),
+    "Lotek and Vectronic, from the collar": Maker(("Time GMT", "DOP"), gps=True, one_tag=True),
+}
 
 
-def _require_complete(roles: set[str], columns: list[str]) -> None:
-    if missing := [role for role in _REQUIRED if role not in roles]:
-        remedy = " ".join(f"--column {role}={_nearest(role, columns)}" for role in missing)
-        alone = f" If each file is one animal, use --column id={BY_FILE}." if "id" in missing else ""
-        listing = ", ".join(column[:40] for column in columns[:_MOST_LISTED])
-        if len(columns) > _MOST_LISTED:
-            listing += ", ..."
-        raise InputError(
-            f"no column was recognised for {' or '.join(_REQUIRED[role] for role in missing)}. "
-            f"Name it by hand: {remedy}.{alone} The columns are: {listing}."
-        )
-    for group in _TOGETHER:
-        if roles.intersection(group) and (missing := [role for role in group if role not in roles]):
-            raise InputError(
-                f"the errors need all of {', '.join(group)}, but no column was recognised for {missing[0]}. "
-                f"Name it with --column {missing[0]}={_nearest(missing[0], columns)}, or delete the others."
-            )
+def maker_of(columns: Iterable[str]) -> Maker:
+    present = set(map(folded, columns))
+    return next((maker for maker in _MAKERS.values() if present.issuperset(map(folded, maker.marks))), Maker(()))
 
 
-def _nearest(role: str, columns: list[str]) -> str:
-    """A likely column to put in the remedy."""
-    by_folded = {folded(column): column for column in columns}
-    for alias in ALIASES[role]:
-        if close := get_close_matches(folded(alias), by_folded, n=1, cutoff=0.8):
-            return repr(by_folded[close[0]])
-    return "NAME"
+def names_for(*roles: str) -> list[str]:
+    """Every name that a column for one of these roles may have."""
+    ranks = [rank for role in roles for rank in (*ALIASES[role], *PROJECTED.get(role, ()))]
+    makers = [maker.columns[role] for maker in _MAKERS.values() for role in roles if role in maker.columns]
+    return [*(name for rank in ranks for name in rank), *makers]

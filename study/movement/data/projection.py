@@ -17,6 +17,7 @@ _FIXES_SAMPLED = 200
 _INLYING = 0.03, 0.97  # the fixes beyond these quantiles have no say in the choice of a plane
 _EARTH = Geod(ellps="WGS84")
 _MEAN_RADIUS = 6_371_008.8
+_NEAR_POLE = 89.999  # a step north from here might pass it
 
 
 def nearest_turn(degrees: Any) -> Any:
@@ -39,11 +40,13 @@ class Plane:
         return Proj(self.definition)(1000 * np.asarray(x, float), 1000 * np.asarray(y, float), inverse=True)
 
     @np.errstate(invalid="ignore")  # the far side of the globe may project to infinity
-    def local_frame(self, lon: np.ndarray, lat: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """At each point, the projected length of a km, and the angle anticlockwise from x to north."""
-        northward = _EARTH.fwd(lon, lat, np.zeros(len(lon)), np.full(len(lon), 10.0))[:2]
-        east, north = np.subtract(self(*northward), self(lon, lat))
-        return np.hypot(east, north) * 100, np.arctan2(north, east)
+    def local_frame(self, lon: np.ndarray, lat: np.ndarray) -> tuple[np.ndarray, ...]:
+        """Each point's x and y, the projected length of a km there, and the angle anticlockwise from x to north."""
+        x, y = self(lon, lat)
+        metres = np.where(lat > _NEAR_POLE, -10.0, 10.0)
+        meridian_radius = _EARTH.a * (1 - _EARTH.es) / (1 - _EARTH.es * np.sin(np.radians(lat)) ** 2) ** 1.5
+        east, north = np.subtract(self(lon, lat + np.degrees(metres / meridian_radius)), (x, y)) * 1000 / metres
+        return x, y, np.hypot(east, north), np.arctan2(north, east)
 
 
 @dataclass(frozen=True)
@@ -75,11 +78,11 @@ class Projection:
         return f"{name}; lengths are true to {max(self.stretch, 0.001):.1%}"
 
     def to_plane(self, fixes: pd.DataFrame) -> pd.DataFrame:
-        """x and y in km, with the `Plane.local_frame` there as `scale` and `north`."""
+        """The `Plane.local_frame` of each fix, as `x`, `y`, `scale` and `north`."""
         values = np.empty((4, len(fixes)))
         for plane, own in self._by_plane(fixes["id"], len(fixes)):
             lon, lat = fixes["lon"].to_numpy()[own], fixes["lat"].to_numpy()[own]
-            values[:, own] = *plane(lon, lat), *plane.local_frame(lon, lat)
+            values[:, own] = plane.local_frame(lon, lat)
         return pd.DataFrame(values.T, fixes.index, ["x", "y", "scale", "north"])
 
     def to_lonlat(self, x: Any, y: Any, animal: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -119,7 +122,7 @@ def _best_plane(tracks: list[np.ndarray]) -> tuple[Plane, float]:
     vectors = np.concatenate([_without_outliers(own) for own in np.split(vectors, ends)])
     rated = []
     for name, definition in _candidates(vectors):
-        scale = np.nan_to_num(Plane(name, definition).local_frame(lon, lat)[0], nan=1e9, posinf=1e9)
+        scale = np.nan_to_num(Plane(name, definition).local_frame(lon, lat)[2], nan=1e9, posinf=1e9)
         limits = np.log([np.quantile(own, _INLYING, method="nearest") for own in np.split(scale, ends)])
         centred = Plane(name, f"{definition} +k_0={np.exp(-(limits.min() + limits.max()) / 2):.6g}")
         rated.append((centred, float(np.ptp(limits)) / 2))

@@ -1,5 +1,6 @@
 """Fit the switching model to real tracks."""
 
+import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -13,7 +14,7 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 from ...engines.diagnostics import REAL_DATA
 from ...errors import InputError
 from ...io.arguments import FilePath, Range, Seed, checked
-from ...io.durations import Duration, seconds_in
+from ...io.durations import Duration
 from ...io.folders import output_folder
 from ...io.output import terminal
 from ...io.tables import TableSource
@@ -23,7 +24,7 @@ from ..model import Pooling, Switching
 from ..reader import read_tracks
 from ..studies.catalogue import METHODS
 from .result import TABLES, TrackFit, tabulated
-from .schedule import schedule, usual_gap
+from .schedule import schedule, step_and_gap
 
 _WARMUP, _SAMPLES = 500, 1000
 _MOST_WORK = 1.5e9  # sweeps × (locations + fixes): five to fifteen minutes of one core
@@ -41,6 +42,9 @@ def fit_tracks(
     columns: Mapping[str, str] | None = None,
     date_order: str | None = None,
     error: str | None = None,
+    crs: str | None = None,
+    timezone: str | None = None,
+    deployments: TableSource | None = None,
     max_gap: Duration | None = None,
     priors: Mapping[str, float] | None = None,
     max_sweeps: int | None = None,
@@ -54,7 +58,7 @@ def fit_tracks(
     pooling: whether animals share their parameters ("joint"), have their own ("separate"), or draw them from a
         population ("hierarchical").
     out: a folder for the tables, posterior and report. Without it nothing is written.
-    columns, date_order, error: what the files do not show; see `read_tracks`.
+    columns, date_order, error, crs, timezone, deployments: what the files do not show; see `read_tracks`.
     max_gap: a longer gap between fixes splits a track. By default a week, but from 5 to 28 steps.
     max_sweeps: where to give up on chains that do not agree. By default, after about ten minutes.
     compare: also make a short fit of the other pooling, to show switching both by animal and pooled.
@@ -64,21 +68,32 @@ def fit_tracks(
     seed = checked("seed", seed, Seed)
     if max_sweeps is not None:
         max_sweeps = checked("max_sweeps", max_sweeps, Annotated[int, Range(at_least=100, at_most=10**8)])
-    seconds = seconds_in(step, "--step")
-    gap = usual_gap(seconds) if max_gap is None else seconds_in(max_gap, "--max-gap")
-    scheduled = schedule(read_tracks(sources, columns=columns, date_order=date_order, error=error), seconds, gap)
+    seconds, gap = step_and_gap(step, max_gap)
+    data = read_tracks(
+        sources,
+        columns=columns,
+        date_order=date_order,
+        error=error,
+        crs=crs,
+        timezone=timezone,
+        deployments=deployments,
+    )
+    console = terminal(quiet=quiet, stderr=True)
+    for line in (*data.reading, *data.notes):
+        console.print(line)
+    scheduled = schedule(data, seconds, gap)
     n_fixes, n_animals, n_locations = len(scheduled.data.fixes), len(scheduled.ids), len(scheduled.locations)
     if model.pooling == "hierarchical" and n_animals < 2:
         raise InputError("Hierarchical pooling needs at least two animals that can be fitted. Use --pooling joint.")
     if out is not None:
         written = {Path(out, f"{name}.csv").resolve() for name in TABLES}
-        for name in {*scheduled.data.fixes["file"], *scheduled.data.left_out["file"]}:
+        inputs = {*data.fixes["file"], *data.left_out["file"]}
+        for name in inputs | ({deployments} if isinstance(deployments, str | os.PathLike) else set()):
             if Path(name).resolve() in written:
                 raise InputError(f"The results would replace your input, {name}. Choose another folder for --out.")
         output_folder(out, overwrite)
     limit = max_sweeps or int(np.clip(_MOST_WORK / (n_locations + n_fixes), *_SWEEP_LIMITS))
     engine = Gibbs(warmup=min(_WARMUP, limit), samples=min(_SAMPLES, limit), max_sweeps=limit)
-    console = terminal(quiet=quiet, stderr=True)
     console.print(f"Fixes: {n_fixes:,}. Animals: {n_animals:,}. Locations to fit: {n_locations:,}.")
     with ExitStack() as stack:
         report = stack.enter_context(_progress_bar(console))
@@ -93,7 +108,8 @@ def fit_tracks(
     if out is not None:
         result.save(out, overwrite=True)
     for note in result.notes:
-        console.print(note)
+        if note not in data.notes:
+            console.print(note)
     return result
 
 

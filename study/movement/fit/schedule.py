@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from ...errors import InputError
-from ...io.durations import SECONDS, worded
+from ...io.durations import SECONDS, Duration, seconds_in, worded
 from ..reader import TrackData
 from ..tracks import Tracks
 
@@ -45,6 +45,12 @@ class Schedule:
 def usual_gap(step: int) -> int:
     """The longest gap to bridge, in seconds: a week, but at least 5 steps and at most 28."""
     return min(28 * step, max(7 * SECONDS["d"], 5 * step))
+
+
+def step_and_gap(step: Duration, max_gap: Duration | None) -> tuple[int, int]:
+    """The user's options, in seconds."""
+    seconds = seconds_in(step, "--step")
+    return seconds, usual_gap(seconds) if max_gap is None else seconds_in(max_gap, "--max-gap")
 
 
 def schedule(data: TrackData, step: int, max_gap: int) -> Schedule:
