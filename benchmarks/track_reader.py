@@ -25,7 +25,8 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         for size in sorted(map(int, sys.argv[1:])):
             write_tracks(path := Path(folder, "tracks.csv"), size)
-            started = time.perf_counter()
+            started, used = time.perf_counter(), time.process_time()
             read_tracks(path)
             peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-            print(f"{size:,} fixes: {time.perf_counter() - started:.1f} s, {peak:.0f} MB")
+            seconds, used = time.perf_counter() - started, time.process_time() - used
+            print(f"{size:,} fixes: {seconds:.1f} s ({used:.1f} s of CPU), {peak:.0f} MB")

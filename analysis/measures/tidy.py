@@ -191,7 +191,8 @@ def _rows(table: pd.DataFrame, columns: dict[str, str], truth: Truth | None) -> 
             rows.loc[rows["quantity"] == quantity, "truth"] = value
     elif truth is not None:
         rows["truth"] = truth
-    _require_one_spelling(rows["method"])
+    for role in ("method",) if "unit" in columns else ("method", "quantity"):  # units make some quantities commoner
+        _require_one_spelling(rows[role])
     for word in rows["status"].cat.categories:
         require_known(word.casefold(), _STATUS_WORDS, f"{columns.get('status')} value")
         if word[:1].isdigit() and folded(columns["status"]) != "converged":
@@ -205,13 +206,13 @@ def _rows(table: pd.DataFrame, columns: dict[str, str], truth: Truth | None) -> 
     return rows.assign(replicate=np.arange(len(rows)))
 
 
-def _require_one_spelling(methods: pd.Series) -> None:
-    """A spelling that is ten times rarer than another of the same name is a slip, and not a method."""
-    counts = methods.value_counts()
+def _require_one_spelling(names: pd.Series) -> None:
+    """A spelling that is ten times rarer than another of the same name is a slip, and not another thing."""
+    counts = names.value_counts()
     for usual in counts.index[counts > 10]:
         for rare in counts.index[10 * counts < counts[usual]]:
             if folded(rare) == folded(usual):
-                raise InputError(f"Row {(methods == rare).idxmax()} has method '{rare}' where most have '{usual}'.")
+                raise InputError(f"Row {(names == rare).idxmax()} has {names.name} '{rare}' where most have '{usual}'.")
 
 
 def _text(column: pd.Series) -> pd.Series:

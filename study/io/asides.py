@@ -1,4 +1,4 @@
-"""Rows that are about a table and not of it: units under the header, and totals."""
+"""Rows that are about a table and not of it: units under the header, totals, and remarks at the end."""
 
 import numpy as np
 import pandas as pd
@@ -6,9 +6,10 @@ import pandas as pd
 from .numbers import is_missing, looks_numeric
 
 _UNITS, _SUMMARY = "the row holds units, not values", "the row is a total or a mean of the others"
+_REMARK = "the row is a remark, with no values"
 _TOTALS = ("total", "totals", "grand total", "sum", "mean", "average")
 _STATISTICS = (*_TOTALS, "subtotal", "overall", "median", "sd", "min", "max")  # could be names, except among numbers
-_MOST_UNIT_ROWS, _MOST_CLOSING_ROWS = 2, 2
+_MOST_EDGE_ROWS = 2
 _MOST_SUBTOTALS = 0.1  # as a share of the rows: a commoner word is a factor's level
 _ROWS_SAMPLED = 1000
 
@@ -25,12 +26,11 @@ def asides(table: pd.DataFrame) -> pd.Series:
     reasons[labelled] = _SUMMARY
     if (~labelled).sum() > 3 and not labelled[-1] and _is_bare_total(cells[~labelled], numeric):
         reasons.iloc[-1] = _SUMMARY
-    for row, texts in _text(cells.head(_MOST_UNIT_ROWS)).iterrows():
-        words = ~is_missing(texts).to_numpy()
-        # One word beside a label is more likely a slip in a real row, which is refused later.
-        if looks_numeric(texts).any() or words[numeric].sum() < 1 + words[~numeric].any():
-            break
-        reasons[row] = _UNITS
+    rows = range(len(cells))
+    for edge, reason in ((rows[:_MOST_EDGE_ROWS], _UNITS), (rows[::-1][:_MOST_EDGE_ROWS], _REMARK)):
+        for row in edge:
+            if not labelled[row] and _is_only_words(cells, row, numeric):
+                reasons.iloc[row] = reason
     return reasons.dropna()
 
 
@@ -45,10 +45,23 @@ def _labelled(cells: pd.DataFrame, numeric: np.ndarray) -> np.ndarray:
         words = _STATISTICS if numeric[position] else _TOTALS
         forms = [form(word) + end for word in words for form in (str.lower, str.title, str.upper) for end in ("", ":")]
         labelled = column.isin(forms).to_numpy()
-        closing = not labelled[:-_MOST_CLOSING_ROWS].any() and column[labelled].is_unique
+        closing = not labelled[:-_MOST_EDGE_ROWS].any() and column[labelled].is_unique
         if closing or (numeric[position] and labelled.mean() <= _MOST_SUBTOTALS):
             found |= labelled
     return found
+
+
+def _is_only_words(cells: pd.DataFrame, row: int, numeric: np.ndarray) -> bool:
+    """Unlike a real row with a slip in it, or a failed fit's, whose labels are complete or are other rows' too."""
+    texts = _text(cells.iloc[[row]]).iloc[0]
+    words = ~is_missing(texts).to_numpy()
+    if not words.any():
+        return len(texts) > 2 and bool(texts.isin(["-", "–"]).any())  # "no unit", where a failed fit has NA
+    if looks_numeric(texts).any() or not numeric.any():
+        return False
+    if any((cells[position] == texts[position]).sum() > 1 for position in np.flatnonzero(words & ~numeric)):
+        return False
+    return bool(words[numeric].sum() > 1 or 2 * (texts == "").sum() >= len(texts) > 2 or not words[~numeric].any())
 
 
 def _is_bare_total(cells: pd.DataFrame, numeric: np.ndarray) -> bool:

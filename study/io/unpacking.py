@@ -1,11 +1,13 @@
 """A file's text, however it is packed or encoded. The size limit applies to the unpacked size."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 from zipfile import ZipFile, ZipInfo
 
 from charset_normalizer import from_bytes
-from fsspec.implementations.local import LocalFileSystem
+from fsspec.compression import compr
 from fsspec.utils import infer_compression
 
 from ..errors import InputError
@@ -44,15 +46,20 @@ def plain_stem(path: Path) -> str:
     return Path(path.stem).stem if infer_compression(path.name) else path.stem
 
 
-def _unpacked(path: Path) -> IO[bytes]:
-    if path.suffix.lower() != ".zip":
-        return LocalFileSystem().open(str(path.absolute()), "rb", compression="infer")
-    files = files_within(path)  # fsspec would read the first, and say nothing of the others
+@contextmanager
+def _unpacked(path: Path) -> Iterator[IO[bytes]]:
+    member = {"filename": _only_file(path)} if infer_compression(path.name) == "zip" else {}
+    with path.open("rb") as file, compr[infer_compression(path.name)](file, mode="rb", **member) as stream:
+        yield stream
+
+
+def _only_file(path: Path) -> str:
+    """fsspec would read an archive's first file, and say nothing of the others."""
+    files = [file.filename for file in files_within(path)]
     if len(files) != 1:
-        names = ", ".join(file.filename for file in files[:5]) + (", ..." if len(files) > 5 else "")
+        names = ", ".join(files[:5]) + (", ..." if len(files) > 5 else "")
         raise InputError(f"it holds {len(files)} files ({names}). Unpack it, and name what is to be read.")
-    with ZipFile(path) as archive:
-        return archive.open(files[0].filename)
+    return files[0]
 
 
 def _require_within_limit(size: int) -> None:

@@ -38,7 +38,8 @@ def read_ids(columns: Columns, dates: pd.Series, title: str, label: str) -> pd.S
         columns.taken["id"] = f"{collar[1]} {collar[2]}"
         return pd.Series(collar[2], table.index)
     if not settled and not columns.maker.one_tag:
-        columns.refuse_missing("id", advice=f" If each file is one animal, use --column id={BY_FILE}.")
+        unfit = " Those with a usual name are blank, or differ in every row." if columns.has_header("id") else ""
+        columns.refuse_missing("id", advice=f"{unfit} If each file is one animal, use --column id={BY_FILE}.")
     return pd.Series(label, table.index)
 
 

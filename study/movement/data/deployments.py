@@ -43,8 +43,10 @@ def deployed(
     columns, tracked = Columns(table, {}), set(fixes["id"].unique())
     names = [*map(columns.unique, columns.called(ids))]
     limits = {role: columns.called(usual) for role, usual in _NAMES.items()}
+    if table.empty:
+        raise InputError("there is a header but no rows.")
     if not names or not any(limits.values()):
-        raise InputError(f"the columns must include id, and start or end. They are: {', '.join(table.columns)}.")
+        raise InputError(f"the columns it needs id, and start or end. The columns are: {', '.join(table.columns)}.")
     key = max(names, key=lambda name: len(tracked.intersection(table[name])))
     if not tracked.intersection(table[key]):
         raise InputError(f"no value of '{key}' is an id of the tracks, such as '{min(tracked)}'.")

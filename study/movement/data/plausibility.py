@@ -89,8 +89,9 @@ def _lying_elsewhere(fixes: pd.DataFrame, animal: np.ndarray, names: pd.Index, p
             if count > 2 and away > _ELSEWHERE_KM and np.quantile(abs(place[rows] - centre), 0.8) < _STILL_KM:
                 first, last = dates[rows][[0, -1]].astype("datetime64[D]")
                 notes.append(
-                    f"{names[number]} stays in one place for {count:,} fixes from {first} to {last}, {away:,.0f} km from the "
-                    "rest of its track. If the tag was not on the animal then, leave them out with --deployments."
+                    f"{names[number]} stays in one place for {count:,} fixes from {first} to {last}, "
+                    f"{away:,.0f} km from the rest of its track. If the tag was not on the animal then, leave them "
+                    "out with --deployments."
                 )
     more = [f"So do {len(notes) - _MOST_NAMED} more."] if len(notes) > _MOST_NAMED else []
     return notes[:_MOST_NAMED] + more
