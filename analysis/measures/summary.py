@@ -33,7 +33,7 @@ def table(source: SourceLike, **options: Any) -> pd.DataFrame:
     include_unconverged: whether fits that did not converge count (default True). Failed fits never do.
     where: the levels to keep, such as `{"mean_events": [2, 5], "method": "glmm"}`.
     estimate, truth, sd, lower, upper, method, quantity, replicate, unit, status: a tidy table's columns, where they
-        have other names. `truth` may be a number.
+        have other names. `truth` may be a number, or a dict with one for each quantity.
     factors: a tidy table's factors (default: all its other columns).
     """
     opened = open_source(source, **options)
@@ -134,7 +134,7 @@ def remarks(source: Source, rows: pd.DataFrame, *, brackets: bool = True) -> lis
             f"{failing:,} of {rows['p_value'].count():,} tests of uniformity fail, at 5% for them all together.",
             *(f"For {method}, {scope}." for method, scope in scopes.items() if method in source.methods),
         ]
-    notes = []
+    notes = list(source.attrs.get("notes", []))
     if roles := ", ".join(f"{role} from '{column}'" for role, column in source.attrs.get("columns", {}).items()):
         notes.append(f"Read {roles}. Factors: {', '.join(source.cells.columns) or 'none'}.")
     if brackets:

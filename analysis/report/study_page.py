@@ -246,7 +246,7 @@ def _add_provenance(page: Page, source: Source) -> None:
     for name, value in source.attrs.items():
         if name in ("format_version", "versions", "devices"):
             facts[name.replace("_", " ").capitalize()] = _plain(value)
-        elif name not in ("config", "factors", "paired", "columns", "history"):
+        elif name not in ("config", "factors", "paired", "columns", "history", "notes"):
             rest[name] = value
     page.facts(facts)
     if history := source.attrs.get("history"):

@@ -10,8 +10,7 @@ _READING = "columns", "date_order", "error", "crs", "timezone", "deployments"
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("files", nargs="+", metavar="FILE", help="CSV or xlsx files of fixes, in any mix of formats")
     parser.add_argument("--step", help="the time between estimated locations, such as 6h or 30min")
-    add_fitting(parser)
-    parser._option_string_actions["--out"].required = False  # a dry run writes nothing
+    add_fitting(parser, needs_out=False)  # a dry run writes nothing
     parser.add_argument("--dry-run", action="store_true", help="show how the files are read, and fit nothing")
     parser.add_argument("--pooling", default="joint", help="joint (the default), separate or hierarchical")
     add_repeatable(parser, "--column", "ROLE=NAME", "name a column, such as id=tag; hdop= for none")

@@ -46,8 +46,10 @@ def add_repeatable(parser: ArgumentParser | _ArgumentGroup, flag: str, form: str
     parser.add_argument(flag, action="append", default=[], metavar=form, help=f"{meaning}; repeatable")
 
 
-def add_fitting(parser: ArgumentParser) -> None:
-    parser.add_argument("--out", required=True, metavar="DIR", help="a folder for the tables, posterior and report")
+def add_fitting(parser: ArgumentParser, *, needs_out: bool = True) -> None:
+    parser.add_argument(
+        "--out", required=needs_out, metavar="DIR", help="a folder for the tables, posterior and report"
+    )
     parser.add_argument("--overwrite", action="store_true", help="replace earlier output in that folder")
     add_repeatable(parser, "--prior", "NAME=VALUE", "change a prior")
     parser.add_argument("--seed", type=int, default=0)

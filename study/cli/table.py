@@ -6,11 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import InputError
-from .options import add_overwrite
+from .options import add_overwrite, add_repeatable, pairs_from
 
 _COLUMNS = {
     "estimate": "the estimates",
-    "truth": "the true values, or one number",
     "sd": "the standard errors; intervals are normal where no limits are given",
     "lower": "the 95%% intervals' lower limits",
     "upper": "their upper limits",
@@ -36,6 +35,7 @@ def add_source_arguments(parser: ArgumentParser) -> None:
     columns = parser.add_argument_group("columns of a table, where they have other names")
     for role, meaning in _COLUMNS.items():
         columns.add_argument(f"--{role}", metavar="COLUMN", help=meaning)
+    add_repeatable(columns, "--truth", "COLUMN", "the true values; or one number, or QUANTITY=NUMBER")
     columns.add_argument("--factors", nargs="*", metavar="COLUMN", help="the factors (default: all other columns)")
 
 
@@ -49,8 +49,16 @@ def source_options(arguments: Namespace) -> dict[str, Any]:
         if not equals:
             raise InputError(f"--where takes NAME=LEVEL, not '{condition}'.")
         where.setdefault(name, []).append(level)
-    columns = {name: getattr(arguments, name) for name in (*_COLUMNS, "factors")}
+    columns = {name: getattr(arguments, name) for name in (*_COLUMNS, "factors")} | {
+        "truth": _one_or_each(arguments.truth, "--truth")
+    }
     return {"include_unconverged": not arguments.exclude_unconverged, "where": where, **columns}
+
+
+def _one_or_each(words: list[str], flag: str) -> str | dict[str, str] | None:
+    if len(words) == 1 and "=" not in words[0]:
+        return words[0]
+    return pairs_from(words, f"{flag} QUANTITY=NUMBER") or None
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -72,7 +72,9 @@ def test_a_change_within_a_librarys_object_is_seen(edits_seen, template, old, ne
 
 
 def test_fingerprints_are_the_same_in_a_fresh_process(edits_seen, tmp_path):
-    top = "from numpy.random import normal\nK = stats.norm(0, 1), normal, {'a', 'b', 'c'}, jax.grad(abs), stats.ttest_ind"
+    top = (
+        "from numpy.random import normal\nK = stats.norm(0, 1), normal, {'a', 'b', 'c'}, jax.grad(abs), stats.ttest_ind"
+    )
     designs = ["counts", "movement", str(EDITS["write_project"](tmp_path, (top, "K", "", ""), edited=False))]
     script = f"from study.design.resolving import prepare; print([prepare(d, [], {{}}).identity for d in {designs}])"
     printed = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout

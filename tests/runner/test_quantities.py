@@ -80,19 +80,13 @@ def test_an_empty_estimate_is_a_lacking_one(toy, fitted_here):
     assert 0 < row.n == 30 - row.n_failed < 30
 
 
-def test_a_method_with_no_stored_estimate_may_be_mended(toy, fitted_here):
+def test_a_method_with_no_stored_estimate_may_be_mended(toy, no_workers):
     def stored(method):
         study.run(Study(simulate, {"m": method}), replicates=4, figures=[], out="s", cluster={"workers": 1})
 
-    def only_in_the_driver(y):
-        from multiprocessing import parent_process
-
-        assert not parent_process()
-        return {"first": 0}
-
     with pytest.raises(study.StudyError, match="Most fits of method m went wrong: of 4, 4 failed"):
-        stored(only_in_the_driver)
+        stored(lambda y: {"first": np.nan})
     stored(lambda y: {"first": 1})
     assert study.export("s")["estimate"].tolist() == [1] * 4
-    with pytest.raises(InputError, match="method m has changed"):
+    with pytest.raises(InputError, match="method m: its code has changed"):
         stored(lambda y: {"first": 2})
