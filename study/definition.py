@@ -7,6 +7,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from enum import IntEnum, auto
 from math import nan
+from numbers import Real
 from statistics import NormalDist
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -15,12 +16,46 @@ import numpy as np
 from .errors import InputError, require_known
 
 INTERVAL = (0.025, 0.975)
-"""The quantiles at which every interval ends."""
-LEVEL = INTERVAL[1] - INTERVAL[0]
+"""The quantiles at which an interval ends, unless a design sets another level."""
+LEVEL = 0.95
 CRITICAL_Z = NormalDist().inv_cdf(INTERVAL[1])
+
+OPTIONAL = "?"
+"""Starts the name of a piece of a study's code that may come and go, as what a cache holds does."""
 
 Data = Mapping[str, Any]
 """Named arrays. In a group of data sets, each has a leading replicate axis."""
+
+
+class Asked(NamedTuple):
+    """What a study asks of every method, besides estimates."""
+
+    level: float = LEVEL
+    nulls: Mapping[str, float] = {}
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        return round((1 - self.level) / 2, 12), round((1 + self.level) / 2, 12)
+
+    @property
+    def critical_z(self) -> float:
+        return NormalDist().inv_cdf(self.interval[1])
+
+    def has_null(self, quantity: str) -> bool:
+        """Whether one is given for it, for its whole array, or for any element."""
+        return any(
+            name == quantity.partition("[")[0] or quantity in (name, name.partition("[")[0]) for name in self.nulls
+        )
+
+    def null(self, quantity: str, shape: tuple[int, ...] = ()) -> np.ndarray:
+        """For each element of a quantity of this shape."""
+        null = np.full(shape, float(self.nulls.get(quantity, self.nulls.get(quantity.partition("[")[0], 0))))
+        for name in (name for name in self.nulls if shape and name.startswith(f"{quantity}[")):
+            null[tuple(map(int, name[len(quantity) + 1 : -1].split(",")))] = self.nulls[name]
+        return null
+
+
+asked: ContextVar[Asked] = ContextVar("asked", default=Asked())  # noqa: B039
 
 
 class Trouble(IntEnum):
@@ -41,12 +76,12 @@ class Trouble(IntEnum):
 
 
 class Estimate(NamedTuple):
-    """One quantity's summary. The fields broadcast against `estimate`; the interval is 95%.
+    """One quantity's summary. The fields broadcast against `estimate`; the interval is at the design's `level`.
 
-    An estimate that is not finite counts as failed.
+    An estimate that is not finite counts as failed, but a test may give a `p_value` alone.
     """
 
-    estimate: Any
+    estimate: Any = nan
     sd: Any = nan
     lower: Any = nan
     upper: Any = nan
@@ -55,6 +90,7 @@ class Estimate(NamedTuple):
     converged: Any = True
     trouble: Any = 0
     """An engine's `Trouble` code."""
+    p_value: Any = nan
 
 
 Estimates = dict[str, Estimate]
@@ -107,6 +143,10 @@ class Method(ABC):
         """The functions and objects that decide the results, apart from `settings`."""
         return (self,)
 
+    def libraries(self) -> dict[str, str]:
+        """The versions of what it runs on, besides Python's packages."""
+        return {}
+
     def draws(self, key: Any, data: Data) -> dict[str, Any] | None:
         """Equally weighted posterior draws for one data set, (chain, draw, ...); None without a posterior."""
         return None
@@ -137,6 +177,7 @@ class Study:
     pooled: the array quantities whose elements are alike, such as one score for each animal, and so are measured
         together; True for all. The elements of any other are quantities of their own: beta[0], beta[1], ...
     figures: functions from a store to a matplotlib figure (or None), or their "module:name" addresses.
+    nulls: the value that each quantity is tested against, where that is not 0.
     files: files or folders that the results depend on, relative to the study's own file. Those that Python opens
         are tracked without being named.
     unrepeatable: quantities that differ each time a data set is fitted, such as the time taken.
@@ -148,6 +189,7 @@ class Study:
     score: Callable[[Estimates, Data], Estimates] | None = field(default=None, kw_only=True)
     pooled: Sequence[str] | bool = field(default=(), kw_only=True)
     figures: Sequence[str | Callable[..., Any]] = field(default=(), kw_only=True)
+    nulls: Mapping[str, float] = field(default_factory=dict, kw_only=True)
     files: Sequence[str | os.PathLike[str]] = field(default=(), kw_only=True)
     unrepeatable: Sequence[str] = field(default=(), kw_only=True)
 
@@ -159,6 +201,8 @@ class Study:
         for name, method in self.methods.items():
             if not isinstance(name, str) or not (isinstance(method, Method) or callable(method)):
                 raise InputError(f"Method {name!r} must have a text name, and be a Model or a function.")
+        if not isinstance(self.nulls, Mapping) or not all(isinstance(null, Real) for null in self.nulls.values()):
+            raise InputError("A Study's nulls are a dict from a quantity's name to a number.")
         for option in ("files", "unrepeatable"):
             if isinstance(given := getattr(self, option), str | os.PathLike):
                 object.__setattr__(self, option, (given,))

@@ -1,5 +1,6 @@
 """The three kinds of method: a NumPyro model with an engine, a compiled function, and a plain function."""
 
+from abc import abstractmethod
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from copy import copy
 from dataclasses import asdict, dataclass, field, replace
@@ -10,12 +11,13 @@ import jax
 import numpy as np
 from numpyro import handlers
 
-from .definition import Data, Estimate, Estimates, Method, by_name, next_fit, unmasked
+from .definition import LEVEL, Data, Estimate, Estimates, Method, asked, by_name, next_fit, unmasked
 from .engines import ENGINES
 from .engines.base import Engine, Target
 from .engines.generators import generator, global_generators_restored, seed_global_generators
 from .engines.lanes import lanes_for
-from .engines.model_checks import CheckedSites, require_observations
+from .engines.model_checks import CheckedSites, GeneralEngine, require_observations
+from .engines.p_values import only_where_testable
 from .engines.structure import latent_sites
 from .engines.survey import survey_of
 from .errors import InputError, require_known
@@ -73,7 +75,12 @@ class Model(Method):
         arguments = self.arguments(data)
         if uneven := [name for name, values in arguments.items() if values.dtype == object]:
             raise InputError(f"the shape of {uneven[0]} differs from one replicate to the next")
-        return self.fitter.fit(self.target, keys, arguments)
+        estimates = self.fitter.fit(self.target, keys, arguments)
+        return (
+            only_where_testable(estimates, self.target, arguments)
+            if isinstance(self.fitter, GeneralEngine)
+            else estimates
+        )
 
     def draws(self, key: jax.Array, data: Data) -> dict[str, Any] | None:
         return self.fitter.draws(self.target, key, self.arguments(data))
@@ -167,7 +174,7 @@ def _feasible_value(site: Mapping[str, Any]) -> Any:
 
 @dataclass(frozen=True)
 class Compiled(Method):
-    """A JAX function from data entries (and `key`, if it names one) to estimates, compiled and vectorised."""
+    """A JAX function from data entries (and `key` or `level`, if it names them) to estimates, vectorised."""
 
     function: Callable[..., Any]
 
@@ -178,68 +185,93 @@ class Compiled(Method):
         return (self.function,)
 
     def fit(self, keys: jax.Array, data: Data) -> Estimates:
-        wanted = arguments_for(self.function, data, "data entry", given=["key"])
-        return _sound(_apply_to_group(self.function, keys, wanted))
+        wanted = arguments_for(self.function, data, "data entry", given=["key", *{"level"} - data.keys()])
+        return _sound(_apply_to_group(self.function, asked.get().level, keys, wanted))
 
     def outline(self, data: Data) -> dict[str, tuple[int, ...]]:
         return {name: summary.estimate.shape for name, summary in jax.eval_shape(self.traced, data).items()}
 
     def traced(self, data: Data) -> Estimates:
-        return _apply(self.function, jax.random.key(0), data)
+        return _apply(self.function, asked.get().level, jax.random.key(0), data)
 
 
-def _apply(function: Callable[..., Any], key: jax.Array, data: Data) -> Estimates:
-    return _as_estimates(function(**arguments_for(function, {"key": key, **data}, "data entry")), jax.numpy)
+def _apply(function: Callable[..., Any], level: float, key: jax.Array, data: Data) -> Estimates:
+    arguments = arguments_for(function, {"key": key, **_level_for(function, level), **data}, "data entry")
+    return _as_estimates(function(**arguments), jax.numpy, knows_level="level" in arguments)
 
 
-@partial(jax.jit, static_argnums=0)
-def _apply_to_group(function: Callable[..., Any], keys: jax.Array, data: Data) -> Estimates:
-    return jax.vmap(partial(_apply, function))(keys, data)
+@partial(jax.jit, static_argnums=(0, 1))
+def _apply_to_group(function: Callable[..., Any], level: float, keys: jax.Array, data: Data) -> Estimates:
+    return jax.vmap(partial(_apply, function, level))(keys, data)
 
 
-@dataclass(frozen=True)
-class Plain(Method):
-    """A Python function from data entries (and `rng`, if it names one) to estimates, called for each data set."""
+def _level_for(function: Callable[..., Any], level: float) -> dict[str, float]:
+    """An argument of that name with some other default is the function's own."""
+    parameter = parameters_of(function).get("level")
+    return {"level": level} if parameter and parameter.default in (REQUIRED, LEVEL) else {}
 
-    function: Callable[..., Any]
+
+class Looping(Method):
+    """A method that takes one data set at a time, outside JAX."""
+
     one_at_a_time: ClassVar[bool] = True
+
+    @abstractmethod
+    def call(self, words: np.ndarray, data: Data) -> tuple[Any, bool]:
+        """What the user's code returns for this key and data set, and whether it was told the intervals' level."""
 
     def width(self, size: int) -> int:
         return lanes_for(size, most=64, numbers=2**16)
-
-    def code(self) -> tuple[Any, ...]:
-        return (self.function,)
 
     def fit(self, keys: jax.Array, data: Data) -> Estimates:
         fits = []
         with global_generators_restored():
             for lane, words in enumerate(np.asarray(jax.random.key_data(keys))):
                 next_fit.get()(lane)
-                fits.append(self._call(words, {name: values[lane] for name, values in data.items()}))
+                fits.append(self._estimates(words, {name: values[lane] for name, values in data.items()}))
         return _sound(
             {name: Estimate(*map(np.stack, zip(*parts, strict=True))) for name, parts in by_name(fits).items()}
         )
 
     def outline(self, data: Data) -> dict[str, tuple[int, ...]]:
         with global_generators_restored():
-            estimates = _sound(self._call(np.zeros(2, np.uint32), data))
-        return {name: summary.estimate.shape for name, summary in estimates.items()}
+            estimates = _sound(self._estimates(np.zeros(2, np.uint32), data))
+        return {name: one.estimate.shape for name, one in estimates.items() if one.estimate.dtype.kind != "U"}
 
-    def _call(self, words: np.ndarray, data: Data) -> Estimates:
+    def _estimates(self, words: np.ndarray, data: Data) -> Estimates:
+        returned, knows_level = self.call(words, data)
+        return _as_estimates(returned, np, knows_level=knows_level)
+
+
+@dataclass(frozen=True)
+class Plain(Looping):
+    """A Python function from data entries (and `rng` or `level`, if it names them) to estimates."""
+
+    function: Callable[..., Any]
+
+    def code(self) -> tuple[Any, ...]:
+        return (self.function,)
+
+    def call(self, words: np.ndarray, data: Data) -> tuple[Any, bool]:
         # Copies, since a function that changes its input must not change what the next method sees.
-        offered = {name: copy(values) for name, values in data.items()}
+        offered = _level_for(self.function, asked.get().level) | {name: copy(values) for name, values in data.items()}
         if "rng" in parameters_of(self.function):
-            offered["rng"] = generator(words)
+            offered["rng"] = generator(words)  # type: ignore[assignment]
         seed_global_generators(words)
-        return _as_estimates(self.function(**arguments_for(self.function, offered, "data entry")), np)
+        return self.function(**arguments_for(self.function, offered, "data entry")), "level" in offered
 
 
-def _as_estimates(returned: Any, arrays: Any) -> Estimates:
+def _as_estimates(returned: Any, arrays: Any, *, knows_level: bool) -> Estimates:
     if not isinstance(returned, Mapping) or not returned:
         raise InputError(
             "A method returns a dict from each quantity's name to a number or an Estimate, "
             f"not {type(returned).__name__}."
         )
+    has_limits = [
+        name for name, value in returned.items() if isinstance(value, Estimate) and value.upper is not _ABSENT
+    ]
+    if has_limits and not knows_level and asked.get().level != LEVEL:
+        raise InputError(f"it gives limits for {has_limits[0]} but has no argument `level` to say how wide")
     return {str(name): _as_estimate(name, value, arrays) for name, value in returned.items()}
 
 
@@ -247,7 +279,11 @@ def _as_estimate(name: str, value: Any, arrays: Any) -> Estimate:
     if type(value) is tuple:
         raise InputError(f"{name} is a tuple. Return {_ESTIMATE}, or an array for several estimates")
     summary = value if isinstance(value, Estimate) else Estimate(value)
+    if isinstance(summary.estimate, str):
+        return Estimate(np.array(summary.estimate), *(np.asarray(part, float) for part in summary[1:]))
     parts = [arrays.asarray(unmasked(part), float) for part in summary]
+    if summary.estimate is _ABSENT:  # a test alone
+        parts[0] = arrays.broadcast_to(parts[0], parts[-1].shape)
     has_one_limit = summary.upper is _ABSENT and not (isinstance(summary.lower, float) and np.isnan(summary.lower))
     if has_one_limit or any(part.ndim > parts[0].ndim for part in parts):
         raise InputError(f"{name} must be {_ESTIMATE}, with both limits or neither, each shaped like the estimate")
@@ -258,6 +294,8 @@ def _sound(estimates: Estimates) -> Estimates:
     for name, summary in estimates.items():
         if (np.asarray(summary.sd) < 0).any() or (np.asarray(summary.lower) > np.asarray(summary.upper)).any():
             raise InputError(f"{name} has a negative SD, or lower above upper. The order is {_ESTIMATE}")
+        if (np.abs(np.asarray(summary.p_value) - 0.5) > 0.5 + 1e-9).any():
+            raise InputError(f"the p_value of {name} is not from 0 to 1")
     return estimates
 
 

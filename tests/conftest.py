@@ -11,7 +11,7 @@ from pathlib import Path
 import cloudpickle
 import pytest
 
-os.environ["PJRT_NPROC"] = "1"
+os.environ["PJRT_NPROC"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"  # the tests themselves fill the cores
 
 import jax
 
@@ -26,6 +26,15 @@ def shared():
     if not folder.is_dir():
         pytest.skip("needs the reference data in ../shared")
     return folder
+
+
+@pytest.fixture(scope="session")
+def lme4():
+    if (
+        not shutil.which("Rscript")
+        or subprocess.run(["Rscript", "-e", "library(lme4)"], capture_output=True).returncode
+    ):
+        pytest.skip("needs R with lme4")
 
 
 @pytest.fixture
@@ -47,7 +56,6 @@ def toy(tmp_path, monkeypatch):
 def workers_in_this_process():
     """Runs do all else as usual, but start no process, which takes seconds."""
     from study.runner import campaign
-    from study.runner.fitting import Observer
     from study.runner.hosting import Host
 
     class Dispatcher:
@@ -56,7 +64,8 @@ def workers_in_this_process():
 
         def drain(self, backlog, receiver, show):
             while not receiver.has_enough(backlog, 1) and (batch := backlog.take(1)):
-                finished = self.plugin.fitter.run(batch, observer=Observer(running=self.host.running))
+                with self.host.running():
+                    finished = self.plugin.fitter.run(batch)
                 backlog.finish(batch, finished)
                 receiver.accept(batch.method, finished._replace(files=self.host.files))
             receiver.flush()

@@ -10,15 +10,17 @@ from pathlib import Path
 
 import pytest
 
+import study
 from study.cli import main
 
 ROOT = Path(__file__).parents[1]
 FIRST_PAGES = [ROOT / "README.md", ROOT / "docs" / "designs.md"]
+TUTORIAL = ROOT / "docs" / "tutorial.md"
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def blocks(page):
-    return re.findall(r"^```(sh|python)\n(.*?)^```", page.read_text(encoding="utf-8"), re.MULTILINE | re.DOTALL)
+    return re.findall(r"^```(sh|python|yaml|r)\n(.*?)^```", page.read_text(encoding="utf-8"), re.MULTILINE | re.DOTALL)
 
 
 def commands(code):
@@ -29,10 +31,13 @@ def commands(code):
 def follow(page, already_run=()):
     names = {"__name__": "__main__"}
     for language, code in blocks(page):
+        if named := re.match(r"# (\S+\.(?:py|yaml|R))\n", code):  # the whole of a file
+            Path(named[1]).write_text(code, encoding="utf-8")
+            continue
         if language == "python":
             exec(compile(code, page.name, "exec"), names)
             continue
-        for words in commands(code):
+        for words in commands(code) if language == "sh" else ():
             assert words[0] == "study"
             if words not in already_run:
                 assert main(words[1:]) == 0, shlex.join(words)
@@ -53,12 +58,25 @@ def test_the_readmes_commands_leave_their_reports(after_first_pages):
         assert (after_first_pages / report).is_file()
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if p not in FIRST_PAGES and blocks(p)], ids=lambda page: page.stem)
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if p not in (*FIRST_PAGES, TUTORIAL) and blocks(p)], ids=lambda page: page.stem
+)
 def test_commands_work(page, after_first_pages, tmp_path):
-    in_readme = [words for _, code in blocks(ROOT / "README.md") for words in commands(code)]
+    in_readme = [words for kind, code in blocks(ROOT / "README.md") if kind == "sh" for words in commands(code)]
     # The page on planning writes a plan of its own to the same folder.
     with chdir(shutil.copytree(after_first_pages, tmp_path / "work", ignore=shutil.ignore_patterns("plan"))):
         follow(page, already_run=in_readme)
+
+
+def test_the_tutorial_works_and_ml_agrees_with_lme4_in_every_replicate(tmp_path, monkeypatch, lme4):
+    monkeypatch.chdir(tmp_path)
+    follow(TUTORIAL)
+    rows = study.export("trial.zarr").set_index(["method", "effect", "replicate"])
+    ours, theirs = rows.loc["ml"], rows.loc["lme4"]
+    assert len(ours) == len(theirs) == 500
+    assert ((ours["estimate"] - theirs["estimate"]).abs() < 1e-3 * theirs["sd"]).all()
+    assert ((ours[["sd", "p_value"]] - theirs[["sd", "p_value"]]).abs() < 1e-3).all(axis=None)
+    assert Path("power.pdf").is_file() and Path("plan/plan.csv").is_file()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)

@@ -9,8 +9,9 @@ from matplotlib.figure import Figure
 
 from study.io.numbers import significant
 
+from ..measures.names import measure_name
 from .facets import METHOD, Tiles, faceted
-from .quantity import IDEALS, QuantityRows, measure_name
+from .quantity import QuantityRows
 from .style import short, styled
 
 # Covering too often is the lesser fault, so its blue stays pale.
@@ -25,7 +26,7 @@ def heat_map(quantity: QuantityRows, measure: str) -> Figure | None:
     finite = values[np.isfinite(values)]
     if not len(finite):
         return None
-    muted = quantity.within_error(measure)
+    ideal, muted = quantity.ideal(measure), quantity.within_error(measure)
     flagged = (rows["n_unconverged"] + rows["n_failed"]).to_numpy() > 0
     keys, has_holes = _keys(quantity)
     padding = (0, len(keys) - len(rows))
@@ -37,8 +38,8 @@ def heat_map(quantity: QuantityRows, measure: str) -> Figure | None:
     usual_mcse = rows[f"{measure}_mcse"].astype(float).dropna().median()
     note = ""
     if muted.any():
-        note += f"Grey: within Monte Carlo error of {IDEALS[measure]:g}; chance alone colours 1 in 20. "
-    if measure not in IDEALS and usual_mcse > 0:
+        note += f"Grey: within Monte Carlo error of {ideal:g}; chance alone colours 1 in 20. "
+    if ideal is None and usual_mcse > 0:
         note += f"Differences under about {significant(2 * np.sqrt(2) * usual_mcse, 2)} may be Monte Carlo error. "
     if (rows["n_replicates"] == 1).any():
         note += "With one replicate, Monte Carlo error is unknown. "
@@ -48,11 +49,13 @@ def heat_map(quantity: QuantityRows, measure: str) -> Figure | None:
         note += "Corner mark: some fits failed or did not converge. "
     if quantity.went_wrong.any():
         note += "Crossed out: most did. "
+    if measure == "power" and quantity.has("type_i_error"):
+        note += "Where the truth is the null, this is the type I error. "
     if "coverage" in measure:
         note += quantity.intervals_note()
     title = f"{measure_name(measure)} of {short(quantity.name)}"
     label = "1 / empirical SE" if measure == "precision" else measure_name(measure)
-    scale = _scale(finite, measure, quantity.margin(measure))
+    scale = _scale(finite, ideal, quantity.margin(measure))
     return faceted(tiles, scale, title=title, scale_label=label, note=note + quantity.fits_note())
 
 
@@ -65,12 +68,13 @@ def _keys(quantity: QuantityRows) -> tuple[pd.DataFrame, bool]:
     return keys, len(rows) < keys.nunique().astype(float).prod()
 
 
-def _scale(values: np.ndarray, measure: str, margins: np.ndarray) -> ScalarMappable:
+def _scale(values: np.ndarray, ideal: float | None, margins: np.ndarray) -> ScalarMappable:
     low, high = values.min(), values.max()
-    if measure in IDEALS:
-        ideal = IDEALS[measure]
+    if ideal is not None:
+        if ideal >= 0.5:
+            return ScalarMappable(TwoSlopeNorm(ideal, min(low, ideal - 0.15), 1), _COVERAGE_COLOURS)
         if ideal:
-            return ScalarMappable(TwoSlopeNorm(ideal, min(low, 0.8), 1), _COVERAGE_COLOURS)
+            return ScalarMappable(TwoSlopeNorm(ideal, 0, max(high, 3 * ideal)), _COVERAGE_COLOURS.reversed())
         # The scale is never so fine that a departure just past Monte Carlo error looks large.
         usual_margin = np.median(margins[np.isfinite(margins)]) if np.isfinite(margins).any() else 0
         reach = max(-low, high, 3 * usual_margin) or 1

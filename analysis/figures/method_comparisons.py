@@ -7,13 +7,12 @@ from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from study.definition import LEVEL
 from study.design.cells import spread
 
-from .quantity import IDEALS, QuantityRows, measure_name
+from ..measures.names import measure_name
+from .quantity import QuantityRows
 from .style import (
     BLUE,
-    COLOURS,
     FAINT,
     INK,
     MUTED,
@@ -27,7 +26,6 @@ from .style import (
     wrapped,
 )
 
-_MARKERS = "osD^vPX<>"
 _MOST_LOLLIPOPS = 48
 _ZIP_CELLS, _ZIP_COLUMNS, _ZIP_ROWS = 3, 5, 2000
 
@@ -37,12 +35,6 @@ def _some_cells(quantity: QuantityRows, most: int) -> tuple[list[int], str]:
     cells = spread(quantity.cells, most)
     note = f"{len(cells)} of the {len(quantity.cells):,} cells are shown, evenly spaced through the design. "
     return cells, note if len(cells) < len(quantity.cells) else ""
-
-
-def _look(quantity: QuantityRows, method: str) -> tuple[str, str]:
-    """A method's colour and marker, which it keeps in every figure."""
-    index = quantity.source.methods.index(method)
-    return COLOURS[index % len(COLOURS)], _MARKERS[index % len(_MARKERS)]
 
 
 @styled()
@@ -63,14 +55,18 @@ def lollipop(quantity: QuantityRows) -> Figure | None:
     if quantity.went_wrong.any():
         note += " Those are crossed out."
     title = f"Performance for {short(quantity.name)}"
-    legend = {short(method): swatch(*_look(quantity, method), linestyle="") for method in quantity.methods}
+    legend = {short(method): swatch(*quantity.look(method), linestyle="") for method in quantity.methods}
     figure, (row,) = panels((1, len(measures)), size, title, note, legend)
     place = quantity.rows["cell"].map({cell: index for index, cell in enumerate(cells)}).to_numpy(float)
     for axes, measure in zip(row, measures, strict=True):
-        values, margin, base = quantity.rows[measure].to_numpy(float), quantity.margin(measure), IDEALS.get(measure, 0)
+        values, margin, base = (
+            quantity.rows[measure].to_numpy(float),
+            quantity.margin(measure),
+            quantity.ideal(measure) or 0,
+        )
         hollow = quantity.within_error(measure)
         for index, method in enumerate(quantity.methods):
-            colour, marker = _look(quantity, method)
+            colour, marker = quantity.look(method)
             own = (quantity.rows["method"] == method).to_numpy() & ~np.isnan(place) & np.isfinite(values)
             x, y = values[own], place[own] + (index - (n_methods - 1) / 2) * 0.13 / band
             axes.hlines(y, base, x, color=colour, linewidth=0.6, alpha=0.6)
@@ -97,6 +93,7 @@ def zip_plot(quantity: QuantityRows) -> Figure | None:
     if covering.empty:
         return None
     quantity = QuantityRows(quantity.source, quantity.name, covering)
+    level = quantity.source.rules.asked.level
     cells, selection = _some_cells(quantity, _ZIP_CELLS if len(quantity.methods) <= _ZIP_COLUMNS else 1)
     pairs = [(cell, method) for cell in cells for method in quantity.methods]
     n_columns = min(len(quantity.methods) if len(quantity.methods) > 1 else len(cells), _ZIP_COLUMNS)
@@ -105,8 +102,9 @@ def zip_plot(quantity: QuantityRows) -> Figure | None:
     captions = {cell: wrapped(quantity.label(cell), width - 0.2, SMALL) for cell in cells}
     height = 1.75 + 0.14 * max(caption.count("\n") + bool(caption) for caption in captions.values())
     note = (
-        f"The 95% intervals of up to {_ZIP_ROWS:,} estimates, ranked by how nearly they miss. With correct coverage "
-        f"the misses start at the dashed line. {selection}{quantity.intervals_note()}{quantity.fits_note()}"
+        f"The {100 * level:g}% intervals of up to {_ZIP_ROWS:,} estimates, ranked by how nearly they miss. "
+        "With correct coverage the misses start at the dashed line. "
+        f"{selection}{quantity.intervals_note()}{quantity.fits_note()}"
     )
     legend = {"covers the truth": swatch(BLUE), "misses": swatch(VERMILION)}
     size = (width * n_columns + 0.5, height * n_rows + 0.3)
@@ -116,17 +114,17 @@ def zip_plot(quantity: QuantityRows) -> Figure | None:
     coverage = covering.set_index(["cell", "method"])["coverage"].to_dict()
     for axes, (cell, method) in zip(grid.flat, pairs, strict=False):
         rows = samples[cell]
-        _draw_zip(axes, rows[(rows["method"] == method) & rows["status"].isin(counted)])
+        _draw_zip(axes, rows[(rows["method"] == method) & rows["status"].isin(counted)], level)
         share = f": {coverage[cell, method]:.1%}" if (cell, method) in coverage else ""
         axes.set_title(f"{captions[cell]}\n{short(method, 18)}{share}".strip(), size=SMALL)
     for axes in grid[:, 0]:
-        axes.set(yticks=[0, 50, 95], ylabel="Centile")
+        axes.set(yticks=[0, 50, 100 * level], ylabel="Centile")
     for axes in grid.flat[max(0, len(pairs) - n_columns) : len(pairs)]:
         axes.set_xlabel("Interval − truth")
     return figure
 
 
-def _draw_zip(axes: Axes, rows: pd.DataFrame) -> None:
+def _draw_zip(axes: Axes, rows: pd.DataFrame, level: float) -> None:
     errors = rows[["lower", "estimate", "upper"]].sub(rows["truth"], axis="index").dropna().to_numpy(float)
     axes.set(ylim=(0, 100), yticks=[])
     if not np.isfinite(errors).any():
@@ -144,7 +142,7 @@ def _draw_zip(axes: Axes, rows: pd.DataFrame) -> None:
     colours = np.where(misses[order], VERMILION, BLUE)
     axes.add_collection(LineCollection(list(segments), colors=colours, linewidth=np.clip(70 / len(order), 0.4, 1.5)))
     axes.axvline(0, color=INK, linewidth=0.7)
-    axes.axhline(100 * LEVEL, color=INK, linewidth=0.7, linestyle="--")
+    axes.axhline(100 * level, color=INK, linewidth=0.7, linestyle="--")
     axes.set_xlim(-reach, reach)
     axes.xaxis.set_major_locator(MaxNLocator(3, symmetric=True))
 
@@ -162,14 +160,14 @@ def nested_loop(quantity: QuantityRows) -> Figure | None:
     heights = [2.0] * len(measures) + [0.42 * len(factors)]
     note = f"Each step is one cell. Bands are 95% Monte Carlo intervals. {quantity.fits_note()}"
     title = f"Nested-loop plot for {short(quantity.name)}"
-    legend = {short(method): swatch(_look(quantity, method)[0]) for method in quantity.methods}
+    legend = {short(method): swatch(quantity.look(method)[0]) for method in quantity.methods}
     figure, grid = panels((len(heights), 1), (9.5, sum(heights) + 0.2), title, note, legend, height_ratios=heights)
     for axes, measure in zip(grid[:, 0], measures, strict=False):
         rows = quantity.rows.assign(margin=quantity.margin(measure)).set_index("cell")
         for method in quantity.methods:
             own = rows.loc[rows["method"] == method, [measure, "margin"]].reindex(cells.index)
             values, margin = np.repeat(own.to_numpy(float), 2, axis=0).T
-            x, colour = np.repeat(edges, 2)[1:-1], _look(quantity, method)[0]
+            x, colour = np.repeat(edges, 2)[1:-1], quantity.look(method)[0]
             axes.fill_between(x, values - margin, values + margin, color=colour, alpha=0.2, linewidth=0)
             axes.plot(x, values, color=colour, linewidth=1.2 if len(cells) < 300 else 0.6)
         axes.axhline(0, color=INK, linewidth=0.7)

@@ -1,38 +1,23 @@
 """One quantity's measures, and some of its single estimates, as the figures need them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
-from study.definition import CRITICAL_Z, INTERVAL, LEVEL
+from study.definition import CRITICAL_Z, INTERVAL
 from study.design.cells import spread
 from study.io.wording import counted
 from study.store.records import STATUSES
 
 from ..measures.source import Source
-from .style import cell_label, short
+from .style import COLOURS, cell_label, short
 
-NAMES = {
-    "bias": "Bias",
-    "empirical_se": "Empirical SE",
-    "rmse": "RMSE",
-    "mse": "MSE",
-    "model_se": "Model SE",
-    "model_se_error": "Error in model SE (%)",
-    "bias_eliminated_coverage": "Bias-eliminated coverage",
-}
-IDEALS = {
-    **dict.fromkeys(("bias", "relative_bias", "median_bias", "model_se_error"), 0.0),
-    **dict.fromkeys(("coverage", "bias_eliminated_coverage"), LEVEL),
-}
+_UNBIASED = ("bias", "relative_bias", "median_bias", "model_se_error")
+_MARKERS = "osD^vPX<>"
 _MOST_SCENARIOS, _MOST_ESTIMATES = 6, 20_000
-
-
-def measure_name(measure: str) -> str:
-    return NAMES.get(measure, measure.replace("_", " ").capitalize())
 
 
 @dataclass(frozen=True)
@@ -68,8 +53,29 @@ class QuantityRows:
         used, unconverged, failed = (self.rows[name].to_numpy() for name in ("n", "n_unconverged", "n_failed"))
         return unconverged + failed > used - unconverged * self.source.include_unconverged
 
+    @property
+    def tests_of_interest(self) -> list[str]:
+        """A design that has the null among its cells, or a test with no estimate, is about power."""
+        return ["power"] * (self.has("power") and (self.has("type_i_error") or not self.has("mean")))
+
+    def at_null(self) -> QuantityRows:
+        rows = self.rows.dropna(subset="type_i_error").reset_index(drop=True)
+        return QuantityRows(replace(self.source, cells=self.source.cells.loc[rows["cell"].unique()]), self.name, rows)
+
     def has(self, measure: str) -> bool:
         return bool(self.rows[measure].notna().any())
+
+    def ideal(self, measure: str) -> float | None:
+        rules = self.source.rules
+        shares = dict.fromkeys(("coverage", "bias_eliminated_coverage"), rules.asked.level) | {
+            "type_i_error": rules.alpha
+        }
+        return 0.0 if measure in _UNBIASED else shares.get(measure)
+
+    def look(self, method: str) -> tuple[str, str]:
+        """A method's colour and marker, which it keeps in every figure."""
+        index = self.source.methods.index(method)
+        return COLOURS[index % len(COLOURS)], _MARKERS[index % len(_MARKERS)]
 
     def label(self, cell: int) -> str:
         """The varied factors' levels in a cell."""
@@ -82,9 +88,9 @@ class QuantityRows:
 
     def within_error(self, measure: str) -> np.ndarray:
         """Whether each row's departure from the measure's ideal could be Monte Carlo error alone."""
-        if measure not in IDEALS:
+        if (ideal := self.ideal(measure)) is None:
             return np.zeros(len(self.rows), bool)
-        ideal, margin = IDEALS[measure], self.margin(measure)
+        margin = self.margin(measure)
         if ideal:  # ten hits in ten have an estimated SE of zero, but are no evidence against 95%
             binomial_se = np.sqrt(ideal * (1 - ideal) / self.rows["n"].clip(lower=1).to_numpy())
             margin = np.maximum(margin, CRITICAL_Z * binomial_se)

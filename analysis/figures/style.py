@@ -18,7 +18,6 @@ from matplotlib.textpath import text_to_path
 from study.io.arguments import FilePath
 from study.io.numbers import level_text
 
-CREATOR = "ethostudy, with Matplotlib"
 FORMATS = ("png", "pdf", "svg")
 DPI = 160
 INK, MUTED, FAINT = "#1f2933", "#616e7c", "#e4e7eb"
@@ -68,7 +67,7 @@ def styled() -> Iterator[None]:
 @styled()
 def save(figure: Figure, target: FilePath | IO[bytes], kind: str) -> None:
     """Write a figure as one of the `FORMATS`."""
-    figure.savefig(target, format=kind, dpi=DPI, metadata={"Software" if kind == "png" else "Creator": CREATOR})
+    figure.savefig(target, format=kind, dpi=DPI)
 
 
 def swatch(colour: str, marker: str = "", linestyle: Any = "-") -> Line2D:

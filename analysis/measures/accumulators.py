@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import ndtri
@@ -69,7 +70,12 @@ class Means(defaultdict[str, Mean]):
             self[name].add(rows, column)
 
 
-def log_ratio_variance(top: Mean, bottom: Mean, difference: Mean) -> np.ndarray:
+class Moments(NamedTuple):
+    value: np.ndarray
+    variance: np.ndarray
+
+
+def log_ratio_variance(top: Mean | Moments, bottom: Mean, difference: Mean) -> np.ndarray:
     """The delta-method variance of log(top / bottom), given also the mean of top − bottom."""
     twice_covariance = top.variance + bottom.variance - difference.variance
     relative = top.variance / top.value**2 + bottom.variance / bottom.value**2

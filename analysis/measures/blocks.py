@@ -6,8 +6,11 @@ from functools import cached_property, partial
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtr
 
 from study.store.records import STATUSES
+
+from .rules import Rules
 
 BLOCK_ROWS = 200_000
 NUMBERS = ("truth", "estimate", "sd", "lower", "upper")
@@ -48,18 +51,52 @@ class ClusteredRows:
 class Block(ClusteredRows):
     """Estimates, grouped by cell, method and quantity. The numbers of a fit that does not count are NaN."""
 
-    def __init__(self, parts: Sequence[Columns], include_unconverged: bool) -> None:
+    def __init__(self, parts: Sequence[Columns], rules: Rules, by_group: Columns) -> None:
         columns = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
         order = np.lexsort((columns["replicate"], columns["group"]))
         super().__init__(columns["group"][order], columns["replicate"][order])
-        status, estimate = columns["status"][order], columns["estimate"][order]
-        self.failed = (status == STATUSES.index("failed")) | ~np.isfinite(estimate)
+        self.rules, self._by_group = rules, by_group
+        status, estimate, p_value = (columns[name][order] for name in ("status", "estimate", "p_value"))
+        is_a_test = np.isnan(estimate) & np.isfinite(p_value)
+        self.failed = (status == STATUSES.index("failed")) | ~(np.isfinite(estimate) | is_a_test)
         self.unconverged = (status == STATUSES.index("unconverged")) & ~self.failed
-        left_out = self.failed if include_unconverged else self.failed | self.unconverged
+        self.is_used = ~(self.failed if rules.include_unconverged else self.failed | self.unconverged)
         self.truth = columns["truth"][order]
-        self.estimate, self.sd, self.lower, self.upper = (
-            np.where(left_out, np.nan, columns[name][order]) for name in NUMBERS[1:]
+        self.estimate, self.sd, self.lower, self.upper, self.p_value = (
+            np.where(self.is_used, columns[name][order], np.nan) for name in (*NUMBERS[1:], "p_value")
         )
+        self.p_value[self._each("tests_another_null")] = np.nan
+        self._is_normal = np.isnan(self.lower) & np.isnan(self.upper) & np.isfinite(self.sd)
+        margin = rules.asked.critical_z * self.sd[self._is_normal]
+        self.lower[self._is_normal], self.upper[self._is_normal] = self.estimate[self._is_normal] + [-margin, margin]
+
+    def _each(self, name: str) -> np.ndarray:
+        return np.asarray(self._by_group[name][self.group % len(self._by_group[name])])
+
+    @cached_property
+    def rejects(self) -> np.ndarray:
+        """1 or 0, by the p-value or else the interval; NaN without either, or if the interval is for another alpha."""
+        null, p_value = self._each("null"), self.p_value.copy()
+        by_z = np.isnan(p_value) & self._is_normal
+        p_value[by_z] = 2 * ndtr(-np.abs(self.estimate - null)[by_z] / self.sd[by_z])
+        by_interval = 1 - self.covers(null) if self.rules.intervals_can_test else np.nan
+        return np.where(np.isnan(p_value), by_interval, p_value <= self.rules.alpha)
+
+    @property
+    def undecided(self) -> np.ndarray:
+        """0 where there is an interval and yet no verdict; otherwise NaN."""
+        return np.where(np.isnan(self.rejects) & ~np.isnan(self.upper - self.lower), 0, np.nan)
+
+    @property
+    def is_null(self) -> np.ndarray:
+        return np.isclose(self.truth, self._each("null"), rtol=1e-12, atol=1e-15)
+
+    @property
+    def shows_a_test(self) -> np.ndarray:
+        """Whether a row shows that its quantity has a null. Lopsided intervals that are all above 0 do not."""
+        is_even = np.isclose(self.upper - self.estimate, self.estimate - self.lower, rtol=0.01, atol=0)
+        by_interval = (self.lower < 0) | (is_even & ~self._each("is_engine"))
+        return np.asarray(self._each("has_null") | np.isfinite(self.p_value) | by_interval)
 
     @cached_property
     def error(self) -> np.ndarray:
@@ -95,19 +132,20 @@ class CellSet:
 
 
 def cell_sets(
-    cells: Iterable[tuple[int, Frames]], methods: Sequence[str], quantities: Sequence[str], include_unconverged: bool
+    cells: Iterable[tuple[int, Frames]], methods: Sequence[str], quantities: Sequence[str], rules: Rules
 ) -> Iterator[CellSet]:
     """Gather numbered cells into sets. Other methods and quantities are skipped, as are cells without rows."""
+    by_group = rules.by_group(methods, quantities)
 
     def parts_of(frames: Frames) -> Iterator[Columns]:
         parts = (_columns(frame, methods, quantities) for frame in frames())
         return (part for part in parts if len(part["group"]))
 
     def streamed(frames: Frames) -> Iterator[Block]:
-        return (Block(parts, include_unconverged) for parts in _rechunked(parts_of(frames)))
+        return (Block(parts, rules, by_group) for parts in _rechunked(parts_of(frames)))
 
     def held(numbers: list[int], parts: list[Columns]) -> CellSet:
-        return CellSet(numbers, methods, quantities, partial(iter, [Block(parts, include_unconverged)]))
+        return CellSet(numbers, methods, quantities, partial(iter, [Block(parts, rules, by_group)]))
 
     numbers: list[int] = []
     waiting: list[Columns] = []
@@ -134,7 +172,7 @@ def _columns(frame: pd.DataFrame, methods: Sequence[str], quantities: Sequence[s
         "group": method * len(quantities) + quantity,
         "replicate": frame["replicate"].to_numpy(),
         "status": _codes(frame["status"], STATUSES).astype(np.int8),
-        **{name: frame[name].to_numpy(float) for name in NUMBERS},
+        **{name: frame[name].to_numpy(float) for name in (*NUMBERS, "p_value")},
     }
     wanted = (method >= 0) & (quantity >= 0)
     return columns if wanted.all() else {name: column[wanted] for name, column in columns.items()}

@@ -26,9 +26,10 @@ def compare_methods(cell_set: CellSet, reference: str | None) -> pd.DataFrame:
     tally, means = Tally(cell_set.n_groups), Means(cell_set.n_groups)
     for block in cell_set.blocks():
         tally.add(block)
-    partner = _reference_groups(cell_set, tally.estimate.count > 0, reference)
+    partner = _reference_groups(cell_set, tally.used.count > 0, reference)
     for rows, own, other in _pairs(cell_set, partner):
         means.add(rows, {name: own[name] - other[name] for name in DIFFERENCES if name != "rmse"})
+        means.add(rows, {"used": own["used"], "undecided": np.fmax(own["undecided"], other["undecided"])})
         means.add(rows, _both("mse", own["mse"], other["mse"]) | _both("centre", own["centre"], other["centre"]))
     for rows, own, other in _pairs(cell_set, partner):
         deviation = own["centre"] - means["own_centre"].value[rows.group]
@@ -38,10 +39,15 @@ def compare_methods(cell_set: CellSet, reference: str | None) -> pd.DataFrame:
         means.add(rows, {"variance": other_square - square, "covariance": deviation * other_deviation})
 
     compared = {name: (means[name].value, means[name].mcse) for name in DIFFERENCES} | {"rmse": _rmse_difference(means)}
+    is_tested = (tally.tested.count > 0) & (tally.tested.count[partner] > 0) & (means["undecided"].count == 0)
+    compared["power"] = (
+        np.where(is_tested, compared["power"][0], np.nan),
+        np.where(is_tested, compared["power"][1], np.nan),
+    )
     independent = tally.estimate.independent & tally.estimate.independent[partner]
     arrays = (*(array for name in DIFFERENCES for array in compared[name]), *_precision_gain(means, independent))
     columns = dict(zip(with_mcse(COMPARISONS), arrays, strict=True))
-    table = tally.table(cell_set, {"n_pairs": means["mean"].count.astype(int), **columns})
+    table = tally.table(cell_set, {"n_pairs": means["used"].count.astype(int), **columns})
     table = table.assign(partner=partner[table.index])
     references = table[["method", "n_unconverged", "n_failed"]].add_prefix("reference_")
     table = table[table["partner"] != table.index].join(references, on="partner", how="inner")
@@ -59,7 +65,7 @@ def _pairs(cell_set: CellSet, partner: np.ndarray) -> Iterator[tuple[ClusteredRo
     """Block by block: a row per replicate and method, with its terms and those of its reference."""
     for block in cell_set.blocks():
         terms = _replicate_terms(block)
-        usable = np.flatnonzero(~np.isnan(terms["mean"]))
+        usable = np.flatnonzero(~np.isnan(terms["used"]))
         group, replicate = block.group[block.cluster_starts[usable]], block.replicate[block.cluster_starts[usable]]
         stride = int(block.replicate.max()) + 1
         keys, wanted = group * stride + replicate, partner[group] * stride + replicate
@@ -85,7 +91,9 @@ def _replicate_terms(block: Block) -> Terms:
         "mse": average(block.error**2),
         "coverage": average(block.covers(block.truth)),
         "interval_width": average(block.upper - block.lower),
-        "power": 1 - average(block.covers(0.0)),
+        "power": average(block.rejects),
+        "used": average(np.where(block.is_used, 0.0, np.nan)),
+        "undecided": average(block.undecided),
         "centre": centre,
         "within": average((spread - np.repeat(centre, np.diff(block.cluster_starts, append=len(spread)))) ** 2),
     }

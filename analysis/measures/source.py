@@ -13,6 +13,8 @@ from study.io.numbers import level_text
 from study.store.records import FIT_COUNTS
 
 from .blocks import NUMBERS, CellSet, cell_sets
+from .own import OwnMeasures
+from .rules import Rules
 
 if TYPE_CHECKING:
     from study.store.reading import Store  # Zarr is slow to import, and a table does not need it
@@ -27,14 +29,24 @@ class Source:
     methods: Sequence[str]
     quantities: Sequence[str]
     frames: Callable[[int], Iterable[pd.DataFrame]]
-    include_unconverged: bool = True
+    rules: Rules = field(default_factory=Rules)
+    own_measures: OwnMeasures = field(default_factory=dict)
     attrs: Mapping[str, Any] = field(default_factory=dict)
     store: Store | None = None
 
     @classmethod
     def of_store(cls, store: Store) -> Self:
         methods, quantities = list(store.methods), list(store.quantities)
-        return cls(store.path.name, store.cells, methods, quantities, store.frames, attrs=store.attrs, store=store)
+        return cls(
+            store.path.name,
+            store.cells,
+            methods,
+            quantities,
+            store.frames,
+            Rules.of_store(store.attrs),
+            attrs=store.attrs,
+            store=store,
+        )
 
     @cached_property
     def varied(self) -> list[str]:
@@ -46,24 +58,32 @@ class Source:
         return self.store.progress() if self.store else pd.DataFrame(columns=["method", *FIT_COUNTS])
 
     @property
+    def include_unconverged(self) -> bool:
+        return self.rules.include_unconverged
+
+    @property
     def is_calibration(self) -> bool:
         return self.attrs.get("config", {}).get("mode") == "calibration"
 
     def cell_sets(self) -> Iterator[CellSet]:
         cells = ((cell, partial(self.frames, cell)) for cell in self.cells.index)
-        return cell_sets(cells, self.methods, self.quantities, self.include_unconverged)
+        return cell_sets(cells, self.methods, self.quantities, self.rules)
 
     def first_rows(self, cell: int, quantity: str, most: int) -> pd.DataFrame:
         """A quantity's rows from the cell's first replicates: at most `most` for each method."""
-        parts, rows = [], 0
+        parts, count = [], 0
         for frame in self.frames(cell):
             parts.append(frame[(frame["quantity"] == quantity) & frame["method"].isin(self.methods)])
-            rows += len(parts[-1])
-            if rows >= most * len(self.methods):
+            count += len(parts[-1])
+            if count >= most * len(self.methods):
                 break
         if not parts:
             return pd.DataFrame(columns=["method", "status", *NUMBERS])
-        return pd.concat(parts).groupby("method", observed=True).head(most)
+        rows = pd.concat(parts).groupby("method", observed=True).head(most)
+        margin = (self.rules.asked.critical_z * rows["sd"]).where(rows["lower"].isna() & rows["upper"].isna())
+        return rows.assign(
+            lower=rows["lower"].fillna(rows["estimate"] - margin), upper=rows["upper"].fillna(rows["estimate"] + margin)
+        )
 
     def select(self, where: Mapping[str, Any]) -> Self:
         """Only the given level, or list of levels, of each named factor, of `method` and of `quantity`."""

@@ -6,7 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
+from scipy.special import ndtri
 
 from study.errors import InputError, require_known
 from study.io.arguments import FilePath
@@ -14,8 +16,11 @@ from study.io.tables import TableSource
 from study.store.layout import column_name
 
 from . import paired, performance
+from .own import OwnMeasures
+from .rules import Rules
 from .source import Source
 from .tidy import read_tidy
+from .wide import widened
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -24,7 +29,7 @@ type SourceLike = TableSource | xr.Dataset
 """The path of a store, what `study.run` returned, or a tidy table."""
 
 
-def table(source: SourceLike, **options: Any) -> pd.DataFrame:
+def table(source: SourceLike, *, wide: bool = False, **options: Any) -> pd.DataFrame:
     """Performance measures, each with its Monte Carlo SE: a row for each cell, method and quantity.
 
     A calibration study gives tests of uniformity instead.
@@ -32,12 +37,19 @@ def table(source: SourceLike, **options: Any) -> pd.DataFrame:
     source: a store's path, what `study.run` or `study.load` returned, or a tidy table (DataFrame, CSV, xlsx).
     include_unconverged: whether fits that did not converge count (default True). Failed fits never do.
     where: the levels to keep, such as `{"mean_events": [2, 5], "method": "glmm"}`.
-    estimate, truth, sd, lower, upper, method, quantity, replicate, unit, status: a tidy table's columns, where they
-        have other names. `truth` may be a number, or a dict with one for each quantity.
+    alpha: of the tests; by default 1 minus the intervals' level.
+    nulls: a dict of the values that quantities are tested against, where the study does not give them.
+    measures: your own, as `{"name": function}`. A function's arguments name columns: truth, estimate, sd, lower, upper
+        or p_value. One that has a single argument of another name gets a DataFrame of those.
+    wide: give the methods as columns, such as `bias[glmm]`.
+    level: of a tidy table's intervals (default 0.95).
+    p_value, estimate, truth, sd, lower, upper, method, quantity, replicate, unit, status: a tidy table's columns,
+        where they have other names. `truth` may be a number, or a dict with one for each quantity.
     factors: a tidy table's factors (default: all its other columns).
     """
     opened = open_source(source, **options)
-    return with_factors(opened, measured(opened), opened.cells.columns)
+    rows = with_factors(opened, measured(opened), opened.cells.columns)
+    return widened(rows) if wide else rows
 
 
 def compare(source: SourceLike, reference: str | None = None, **options: Any) -> pd.DataFrame:
@@ -50,7 +62,15 @@ def compare(source: SourceLike, reference: str | None = None, **options: Any) ->
 
 
 def open_source(
-    source: SourceLike, *, include_unconverged: bool = True, where: Mapping[str, Any] | None = None, **columns: Any
+    source: SourceLike,
+    *,
+    include_unconverged: bool = True,
+    where: Mapping[str, Any] | None = None,
+    alpha: float | None = None,
+    level: float | None = None,
+    nulls: Mapping[str, float] | float | None = None,
+    measures: OwnMeasures | None = None,
+    **columns: Any,
 ) -> Source:
     if isinstance(source, str | os.PathLike) and not Path(source).exists():
         raise InputError(f"There is no store or table at {source}.")
@@ -60,7 +80,18 @@ def open_source(
         raise InputError(f"'{named[0]}' is not an option for a store: only a tidy table's columns need naming.")
     else:
         opened = _open_results(source)
-    return replace(opened.select(where or {}), include_unconverged=include_unconverged)
+    is_store = "fingerprints" in opened.attrs
+    rules = opened.rules.changed(opened.quantities, alpha=alpha, level=level, nulls=nulls, is_store=is_store)
+    rules = replace(rules, include_unconverged=include_unconverged)
+    return replace(opened.select(where or {}), rules=rules, own_measures=checked_measures(measures or {}))
+
+
+def checked_measures(measures: OwnMeasures) -> OwnMeasures:
+    if not isinstance(measures, Mapping) or not all(map(callable, measures.values())):
+        raise InputError('Your own measures are a dict from a name to a function, as in measures={"worst": worst}.')
+    if taken := [name for name in measures if name in (*performance.COLUMNS, "cell")]:
+        raise InputError(f"There is a column called {taken[0]} already. Give your measure another name.")
+    return measures
 
 
 def _open_results(source: FilePath | xr.Dataset) -> Source:
@@ -77,13 +108,16 @@ def _open_results(source: FilePath | xr.Dataset) -> Source:
 
     if store := store_behind(source):
         return Source.of_store(store)
-    return replace(read_tidy(as_rows(source), factors=source.attrs["factors"]), name="results", attrs=source.attrs)
+    rows = read_tidy(as_rows(source), factors=source.attrs["factors"], sd="sd")
+    return replace(rows, name="results", attrs=source.attrs, rules=Rules.of_store(source.attrs))
 
 
 def measured(source: Source) -> pd.DataFrame:
     """The table of measures, with `cell` numbers in place of the factors."""
     if not source.is_calibration:
-        return _joined(map(performance.measure, source.cell_sets()), performance.COLUMNS)
+        parts = (performance.measure(cell_set, source.own_measures) for cell_set in source.cell_sets())
+        columns = (*performance.COLUMNS, "is_tested", *performance.with_mcse(source.own_measures))
+        return performance.only_where_tested(_joined(parts, columns))
     from . import calibration  # scipy.stats is slow to import
 
     ranks = _joined(map(calibration.measure_ranks, source.cell_sets()), (*calibration.COLUMNS, *calibration.ECDF))
@@ -143,7 +177,36 @@ def remarks(source: Source, rows: pd.DataFrame, *, brackets: bool = True) -> lis
         notes.append("Fits that did not converge are left out.")
     if "truth" in rows and (untrue := sorted(set(rows["quantity"]) - set(rows.dropna(subset="truth")["quantity"]))):
         remedy = " Give it with --truth." if source.store is None else ""
-        notes.append(f"There is no true value for {', '.join(untrue[:8])}, and so no bias or coverage.{remedy}")
+        notes.append(
+            f"There is no true value for {', '.join(untrue[:8])}, and so no bias, coverage or type I error.{remedy}"
+        )
+    if "n_tests" in rows:
+        notes += _remarks_on_tests(source, rows)
     if "n_replicates" in rows and (rows["n_replicates"] == 1).any():
         notes.append("A Monte Carlo standard error needs at least two replicates.")
+    return notes
+
+
+def _remarks_on_tests(source: Source, rows: pd.DataFrame) -> list[str]:
+    rules, notes = source.rules, []
+    if rows["n_tests"].any():
+        at_null = " Where the truth is the null, the rate of rejection is the type I error." * bool(
+            rows["type_i_error"].count()
+        )
+        notes.append(f"Tests are at alpha = {rules.alpha:g}.{at_null}")
+    error = np.sqrt(rules.alpha * (1 - rules.alpha) / rows["n_tests"].astype(float).clip(lower=1))
+    # Beyond what chance would give anywhere in the table.
+    margin = -ndtri(0.025 / max(rows["type_i_error"].count(), 1)) * np.fmax(
+        error, rows["type_i_error_mcse"].astype(float)
+    )
+    for (method, quantity), own in rows[rows["type_i_error"] > rules.alpha + margin].groupby(["method", "quantity"]):
+        notes.append(
+            f"{method} rejects a true null for {quantity} too often, at up to {own['type_i_error'].max():.3g}."
+        )
+    untested = rows[(rows["n_intervals"] > 0) & (rows["n_tests"] == 0)]
+    if names := ", ".join(list(dict.fromkeys(untested["quantity"]))[:8]):
+        reason = (
+            "its null is given (--null NAME=VALUE)" if rules.intervals_can_test else "its null and a p-value are given"
+        )
+        notes.append(f"There is no power for {names} until {reason}.")
     return notes

@@ -15,7 +15,6 @@ from study.io.tables import TableSource, folded, matching_columns, open_table
 from study.store.layout import column_name
 from study.store.records import STATUSES
 
-from .accumulators import NORMAL_QUANTILE
 from .blocks import BLOCK_ROWS, NUMBERS
 from .source import Source
 
@@ -26,6 +25,7 @@ ROLES = {
     "sd": ("sd", "se", "stderror", "stderr", "standarderror"),
     "lower": ("lower", "conflow", "cilower"),
     "upper": ("upper", "confhigh", "ciupper"),
+    "p_value": ("pvalue", "pval"),
     "method": ("method", "estimator"),
     "quantity": ("quantity", "parameter", "term", "estimand"),
     "replicate": ("replicate", "replication", "rep", "dataset", "sim", "iteration"),
@@ -33,9 +33,9 @@ ROLES = {
     "status": ("status", "converged"),
 }
 _FEWEST_ROWS_IN_A_SCENARIO = 10
-_MOST_MISFIT = 2  # between a column of standard errors and the spread of the estimates, as a ratio
+_MOST_MISFIT = 1.3  # between a column of standard errors and the spread of the estimates, as a ratio
 _MOST_ROWS_NAMED = 5
-_NEVER_FACTORS = ("rhat", "ess", "pvalue", "statistic")
+_NEVER_FACTORS = ("rhat", "ess", "statistic")
 _STATUS_WORDS = {status: status for status in STATUSES} | {
     **dict.fromkeys(("true", "yes", "1", "1.0"), "ok"),
     **dict.fromkeys(("false", "no", "0", "0.0"), "unconverged"),
@@ -60,7 +60,8 @@ def read_tidy(source: TableSource, *, factors: Sequence[str] | None = None, **na
     else:
         name = Path(source).name
         expected = [*map(str, named.values()), *(usual for names in ROLES.values() for usual in names)]
-        estimates = [str(named["estimate"])] if "estimate" in named else ROLES["estimate"]
+        results = ("estimate", "p_value")
+        estimates = [name for role in results for name in ([str(named[role])] if role in named else ROLES[role])]
         table, _, unread = open_table(source, expected=expected, needed=[estimates])
         notes = list(unread)
     if table.empty:
@@ -86,8 +87,10 @@ def read_tidy(source: TableSource, *, factors: Sequence[str] | None = None, **na
     if factors is None:
         _require_replicated(rows, cell, cells, "replicate" in columns)
     rows = rows.assign(cell=cell)
-    if factors is None and "sd" not in named and folded(columns.get("sd")) == "sd":
+    if "sd" not in named and folded(columns.get("sd")) == "sd" and "unit" not in columns:
         _require_standard_errors(rows, columns["sd"], given)
+    if "truth" in columns:
+        _require_whole_truth(rows)
     if "unit" not in columns and (repeated := rows.duplicated(["cell", "method", "quantity", "replicate"])).any():
         raise InputError(
             f"Row {repeated.idxmax()} repeats an earlier row's replicate, method, quantity and factors. Remove it, "
@@ -111,10 +114,12 @@ def _asides(table: pd.DataFrame, replicate: object) -> pd.Series:
 def _truth_marks_scenarios(rows: pd.DataFrame, cell: np.ndarray, numbered: bool) -> bool:
     """Whether the true value is a factor, as in a power study, and not something that each replicate draws."""
     rows, group = rows.assign(cell=cell), ["cell", "method", "quantity"]
-    if numbered:
-        return bool(rows.duplicated([*group, "replicate"]).any())
+    if numbered and rows.duplicated([*group, "replicate"]).any():
+        return True
+    rows = rows.dropna(subset="truth")
     without, scenarios = (len(rows.drop_duplicates(keys)) for keys in (group, [*group, "truth"]))
-    return without < scenarios <= len(rows) / _FEWEST_ROWS_IN_A_SCENARIO
+    runs = (rows.groupby(group, observed=True)["truth"].diff() != 0).sum()
+    return without < scenarios <= len(rows) / _FEWEST_ROWS_IN_A_SCENARIO and (not numbered or runs == scenarios)
 
 
 def _given_truth(truth: str | Truth | None, table: pd.DataFrame) -> Truth | None:
@@ -148,8 +153,11 @@ def _roles(table: pd.DataFrame, named: dict[str, str], factors: list[str]) -> di
             found = [column for column in found if folded(column) != "sd" or not _has_levels(table[column])]
         if found and role not in columns:
             columns[role] = one_of(found, f"the {role}", f"--{role}")
-    if "estimate" not in columns:
-        raise InputError(f"Name the column of estimates with --estimate. The columns are: {', '.join(table.columns)}.")
+    if "estimate" not in columns and ("p_value" not in columns or {"sd", "lower"} & columns.keys()):
+        raise InputError(
+            "Name the column of estimates with --estimate, or that of a test's p-values with --p-value. "
+            f"The columns are: {', '.join(table.columns)}."
+        )
     if ("lower" in columns) != ("upper" in columns):
         raise InputError("An interval needs both of its limits: name them with --lower and --upper.")
     return columns
@@ -157,6 +165,12 @@ def _roles(table: pd.DataFrame, named: dict[str, str], factors: list[str]) -> di
 
 def _has_levels(column: pd.Series) -> bool:
     return column.nunique() <= max(1, len(column) / _FEWEST_ROWS_IN_A_SCENARIO / 2)
+
+
+def _require_whole_truth(rows: pd.DataFrame) -> None:
+    has_some = rows.groupby(["cell", "method", "quantity"], observed=True)["truth"].transform("count") > 0
+    if (lacking := has_some & rows["truth"].isna() & rows["estimate"].notna()).any():
+        raise InputError(f"Row {lacking.idxmax()} has no true value, though others like it do. Fill the column down.")
 
 
 def _require_standard_errors(rows: pd.DataFrame, column: str, factors: list[str]) -> None:
@@ -175,14 +189,15 @@ def _require_standard_errors(rows: pd.DataFrame, column: str, factors: list[str]
 
 
 def _rows(table: pd.DataFrame, columns: dict[str, str], truth: Truth | None) -> pd.DataFrame:
-    rows = pd.DataFrame({r: numbers(table, columns[r]) if r in columns else np.nan for r in NUMBERS}, table.index)
+    rows = pd.DataFrame(
+        {r: numbers(table, columns[r]) if r in columns else np.nan for r in (*NUMBERS, "p_value")}, table.index
+    )
     for wrong, fault in ((rows["sd"] < 0, "a negative SD"), (rows["lower"] > rows["upper"], "lower above upper")):
         if wrong.any():
             raise InputError(f"Row {wrong.idxmax()} has {fault}. Check which columns hold the SD and the interval.")
-    if "lower" not in columns:
-        margin = NORMAL_QUANTILE * rows["sd"]
-        rows["lower"], rows["upper"] = rows["estimate"] - margin, rows["estimate"] + margin
-    for role, default in (("method", "method"), ("quantity", columns["estimate"]), ("status", "ok")):
+    if (outside := (rows["p_value"] < 0) | (rows["p_value"] > 1)).any():
+        raise InputError(f"Row {outside.idxmax()} has a p-value that is not from 0 to 1.")
+    for role, default in (("method", "method"), ("quantity", columns.get("estimate", "test")), ("status", "ok")):
         codes, names = pd.factorize(_text(table[columns[role]]) if role in columns else pd.Series(default, table.index))
         rows[role] = pd.Categorical.from_codes(codes, names)
     if isinstance(truth, Mapping):

@@ -2,8 +2,9 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import accumulate, groupby, zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +15,11 @@ from study.io.arguments import FilePath
 from study.io.numbers import level_text, significant
 from study.io.output import replacing, write_csv
 
-MAIN_MEASURES = ("mean", "bias", "empirical_se", "rmse", "coverage")
-MAIN_COMPARISONS = ("bias_difference", "rmse_difference", "coverage_difference", "precision_gain")
-SIGNATURE = rb"\A(% Needs .usepackage\{booktabs\}\.\n(.*\n){2})?.*\bn\\?_unconverged\b.*\bn\\?_failed\b"
-"""How a table that was written here begins."""
+from ..measures.names import measure_name
+from ..measures.wide import TROUBLES
+
+MAIN_MEASURES = ("mean", "bias", "empirical_se", "rmse", "coverage", "power", "type_i_error")
+MAIN_COMPARISONS = ("bias_difference", "rmse_difference", "coverage_difference", "power_difference", "precision_gain")
 _ROUNDED = ("truth", "largest_gap", "p_adjusted")
 _LATEX = {c: f"\\{c}" for c in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
@@ -38,31 +40,59 @@ class Display:
     header: list[str]
     rows: list[list[str]]
     numeric: list[bool]
+    groups: Sequence[str] = ()
+    """A heading above each column, which neighbours share."""
+
+    @property
+    def _spans(self) -> list[tuple[str, int, int]]:
+        runs = [(name, len(list(run))) for name, run in groupby(self.groups)]
+        return [
+            (name, end - count, end) for (name, count), end in zip(runs, accumulate(n for _, n in runs), strict=True)
+        ]
 
     def terminal(self) -> str:
         widths = [max(map(len, column)) for column in zip(self.header, *self.rows, strict=True)]
-        lines = [self.header, ["-" * width for width in widths], *self.rows]
+        for name, start, end in self._spans:
+            widths[start] += max(len(name) - sum(widths[start:end]) - 2 * (end - start - 1), 0)
+        above = [name.center(sum(widths[start:end]) + 2 * (end - start - 1)) for name, start, end in self._spans]
         pads = [str.rjust if numeric else str.ljust for numeric in self.numeric]
-        return "\n".join(
-            "  ".join(pad(text, width) for pad, text, width in zip(pads, line, widths, strict=True)).rstrip()
-            for line in lines
-        )
+        lines = [
+            [pad(text, width) for pad, text, width in zip(pads, line, widths, strict=True)]
+            for line in (self.header, ["-" * width for width in widths], *self.rows)
+        ]
+        return "\n".join("  ".join(line).rstrip() for line in [above] * bool(above) + lines)
 
     def markdown(self) -> str:
         def line(cells: Sequence[str]) -> str:
             return "| " + " | ".join(re.sub(r"[\\`*\[\]<>|&~$]|\b_|_\b", r"\\\g<0>", cell) for cell in cells) + " |"
 
         rule = "|" + "|".join("---:" if numeric else ":---" for numeric in self.numeric) + "|"
-        return "\n".join([line(self.header), rule, *map(line, self.rows)]) + "\n"
+        header = [f"{group}: {name}" if group else name for group, name in zip_longest(self.groups, self.header)]
+        return "\n".join([line(header), rule, *map(line, self.rows)]) + "\n"
 
     def latex(self) -> str:
+        def escaped(cell: str) -> str:
+            return re.sub(r"^-(?=\d)", "$-$", cell.translate(str.maketrans(_LATEX)))
+
         def line(cells: Sequence[str]) -> str:
-            escaped = (cell.translate(str.maketrans(_LATEX)) for cell in cells)
-            return " & ".join(re.sub(r"^-(?=\d)", "$-$", cell) for cell in escaped) + r" \\"
+            return " & ".join(map(escaped, cells)) + r" \\"
 
         alignment = "".join("r" if numeric else "l" for numeric in self.numeric)
-        top = ["% Needs \\usepackage{booktabs}.", f"\\begin{{tabular}}{{{alignment}}}", r"\toprule", line(self.header)]
-        return "\n".join([*top, r"\midrule", *map(line, self.rows), r"\bottomrule", r"\end{tabular}"]) + "\n"
+        top = [
+            "% Needs \\usepackage{booktabs}.",
+            f"\\begin{{tabular}}{{{alignment}}}",
+            r"\toprule",
+        ]
+        if spans := self._spans:
+            top.append(
+                " & ".join(f"\\multicolumn{{{end - start}}}{{c}}{{{escaped(name)}}}" for name, start, end in spans)
+                + r" \\"
+            )
+            top.append(" ".join(f"\\cmidrule(lr){{{start + 1}-{end}}}" for name, start, end in spans if name))
+        return (
+            "\n".join([*top, line(self.header), r"\midrule", *map(line, self.rows), r"\bottomrule", r"\end{tabular}"])
+            + "\n"
+        )
 
 
 def display(table: pd.DataFrame) -> Display:
@@ -78,6 +108,21 @@ def display(table: pd.DataFrame) -> Display:
     return Display([_cell(name) for name in names], [list(row) for row in zip(*columns, strict=True)], numeric)
 
 
+def display_wide(wide: pd.DataFrame) -> Display:
+    """With each measure's name above its methods. Counts of troubles are left out only if all are 0."""
+    labels = list(wide).index("quantity") + 1
+    idle = [name for name in wide.columns[labels:] if name.startswith(TROUBLES) and not wide[name].any()]
+    shown = display(wide.drop(columns=idle))
+    measures, methods = (
+        zip(*(name[:-1].split("[", 1) for name in shown.header[labels:]), strict=True)
+        if shown.header[labels:]
+        else ((), ())
+    )
+    factors = [name.removeprefix("factor_").replace("_", " ") for name in shown.header[:labels]]
+    header = [*(name if len(name) < 3 else name[0].upper() + name[1:] for name in factors), *methods]
+    return Display(header, shown.rows, shown.numeric, [*[""] * labels, *map(measure_name, measures)])
+
+
 def measures_in(table: pd.DataFrame) -> list[str]:
     return [name for name in table if f"{name}_mcse" in table]
 
@@ -91,28 +136,34 @@ def only_measures(table: pd.DataFrame, chosen: Sequence[str]) -> pd.DataFrame:
     return table[labels + [column for name in dict.fromkeys(chosen) for column in (name, f"{name}_mcse")]]
 
 
-def abridged(table: pd.DataFrame, chosen: Sequence[str] | None = None) -> pd.DataFrame:
+def abridged(table: pd.DataFrame, chosen: Sequence[str] | None = None, own: Iterable[str] = ()) -> pd.DataFrame:
     """The columns worth reading: the chosen measures, or else the main ones that are defined."""
-    main = [name for name in (*MAIN_MEASURES, *MAIN_COMPARISONS) if name in measures_in(table)]
+    main = [name for name in (*MAIN_MEASURES, *MAIN_COMPARISONS, *own) if name in measures_in(table)]
+    if "type_i_error" in table and (is_null := table["type_i_error"].notna()).any():
+        table = table.assign(power=table["power"].mask(is_null))
+        chosen = chosen and [shown for name in chosen for shown in (name, *["type_i_error"] * (name == "power"))]
     if "bias_difference" in table and table["bias_difference"].isna().any():  # a score has no truth, so no bias
         main[0] = "mean_difference"
     if chosen or main:
         table = only_measures(table, chosen or [name for name in main if table[name].notna().any()])
     idle = [name for name in table if name.startswith("reference_n_") and not table[name].any()]
     idle += [name for name in ("n_replicates", "n_effective") if name in table and table[name].equals(table["n"])]
-    if "n_intervals" in table and not table["n_intervals"].between(1, table["n"] - 1).any():
-        idle.append("n_intervals")
+    idle += [
+        name
+        for name in ("n_intervals", "n_tests")
+        if name in table and not table[name].between(1, table["n"] - 1).any()
+    ]
     return table.drop(columns=[*idle, "p_value"], errors="ignore")
 
 
-def write_table(table: pd.DataFrame, out: FilePath) -> None:
+def write_table(table: pd.DataFrame, out: FilePath, shown: Callable[[pd.DataFrame], Display] = display) -> None:
     """Write .csv with every digit, or .md or .tex rounded."""
     suffix = table_format(out)
     if suffix == ".csv":
         write_csv(table, out)
         return
     with replacing(out) as scratch:
-        scratch.write_text(display(table).markdown() if suffix == ".md" else display(table).latex(), encoding="utf-8")
+        scratch.write_text(shown(table).markdown() if suffix == ".md" else shown(table).latex(), encoding="utf-8")
 
 
 def table_format(out: FilePath) -> str:

@@ -4,9 +4,10 @@ import json
 import shutil
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,22 +15,30 @@ import pandas as pd
 from study.errors import InputError, require_known
 from study.io.arguments import FilePath
 from study.io.numbers import level_text, significant
-from study.io.output import claim, replacing
+from study.io.output import own_output, replacing
 from study.io.wording import plural
 from study.store.records import FIT_COUNTS, WARNED
 
-from ..figures.catalogue import MOST_QUANTITIES, draw, figure_name, figures_are_current, own_figures, write_figure
+from ..figures.catalogue import (
+    MOST_QUANTITIES,
+    Guard,
+    draw,
+    figure_name,
+    figures_are_current,
+    own_figures,
+    write_figure,
+)
 from ..figures.quantity import QuantityRows
-from ..figures.style import CREATOR, FORMATS
+from ..figures.style import FORMATS
 from ..measures.source import Source
 from ..measures.summary import SourceLike, compared, measured, obstacle_to_comparing, open_source, remarks, with_factors
 from .display import abridged
 from .page import Page
 
 _MOST_LISTED, _MOST_ROWS_UNFOLDED = 24, 12
-_KINDS = ("precision", "coverage", "lollipop", "zip", "nested_loop")
+_KINDS = ("precision", "coverage", "power", "type_i_error", "lollipop", "zip", "nested_loop")
 _GUIDE = (
-    "Bias is the mean estimate minus the truth, and precision is 1 / the estimates' SD. Coverage is the share of 95% "
+    "Bias is the mean estimate minus the truth, and precision is 1 / the estimates' SD. Coverage is the share of {:g}% "
     "intervals that hold the truth. Each is known only to within its Monte Carlo error, which counts replicates. "
     "Where a method is exactly right, about one cell in twenty still lies beyond that error."
 )
@@ -45,12 +54,14 @@ def report(
     *,
     figures: FilePath | None = None,
     formats: Sequence[str] = ("pdf",),
+    x: str | None = None,
     overwrite: bool = False,
     **options: Any,
 ) -> Path:
     """Write one self-contained HTML page about a store or a tidy table. Other options as for `study.table`.
 
     figures: a folder in which to save each figure too, in each of the `formats` (pdf, svg, png).
+    x: the factor to draw lines against. By default, lines or heat maps as suit the design.
     overwrite: whether to replace files that are not an earlier report's.
     """
     if Path(out).suffix.lower() not in (".html", ".htm"):
@@ -58,30 +69,43 @@ def report(
     formats = [formats] if isinstance(formats, str) else formats
     for kind in formats:
         require_known(kind, FORMATS, "figure format")
-    claim(out, rb'<a href="#section-\d+">Provenance</a>', overwrite=overwrite)
-    opened = open_source(source, **options)
+    with own_output(out, "report", overwrite=overwrite):
+        saving = _Saving(
+            None if figures is None else Path(figures),
+            formats,
+            partial(own_output, command="figure", overwrite=overwrite),
+        )
+        return _page(open_source(source, **options), x, saving).write(out)
+
+
+class _Saving(NamedTuple):
+    folder: Path | None
+    formats: Sequence[str]
+    guard: Guard
+
+
+def _page(opened: Source, x: str | None, saving: _Saving) -> Page:
     table = measured(opened)
     every = QuantityRows.each(opened, table)
-    folder = None if figures is None else Path(figures)
 
     description = opened.attrs.get("config", {}).get("description")
     page = Page(f"Simulation study: {Path(opened.name).stem}", description or "")
     _add_headline(page, opened, table)
     _add_design(page, opened, table)
     _add_overview(page, opened, table, every)
-    _add_own_figures(page, opened, folder, formats, overwrite)
+    _add_own_figures(page, opened, saving)
     comparisons = None if obstacle_to_comparing(opened) else compared(opened, None)
     for quantity in every[:MOST_QUANTITIES]:
         page.section(quantity.name)
-        for kind in ["ranks"] if opened.is_calibration else [quantity.location, *_KINDS]:
-            figure = draw(quantity, kind, table)
+        for kind in ["ranks"] if opened.is_calibration else [quantity.location, *opened.own_measures, *_KINDS]:
+            figure = draw(quantity, kind, table, x)
             page.figure(figure)
-            if figure and folder:
-                write_figure(figure, folder / figure_name(kind, quantity), formats, overwrite=overwrite)
+            if figure and saving.folder:
+                write_figure(figure, saving.folder / figure_name(kind, quantity), saving.formats, saving.guard)
         _add_tables(page, quantity, comparisons)
     _add_convergence(page, opened, table)
     _add_provenance(page, opened)
-    return page.write(out)
+    return page
 
 
 def _selected(source: Source, rows: pd.DataFrame) -> pd.DataFrame:
@@ -134,7 +158,7 @@ def _listing(levels: Sequence[Any]) -> str:
 
 def _add_overview(page: Page, source: Source, table: pd.DataFrame, every: list[QuantityRows]) -> None:
     page.section("Overview")
-    page.text(_CALIBRATION_GUIDE if source.is_calibration else _GUIDE)
+    page.text(_CALIBRATION_GUIDE if source.is_calibration else _GUIDE.format(100 * source.rules.asked.level))
     for remark in remarks(source, table, brackets=False):
         page.notice(remark, "info")
     if source.is_calibration and (failing := table[table["verdict"] == "fail"]).size:
@@ -152,10 +176,10 @@ def _add_overview(page: Page, source: Source, table: pd.DataFrame, every: list[Q
 
 def _ranges(quantity: QuantityRows, method: str) -> dict[str, str]:
     own = (quantity.rows["method"] == method).to_numpy()
-    rows = quantity.rows[own]
+    rows, rules = quantity.rows[own], quantity.source.rules
 
-    def span(measure: str) -> str:
-        ends = (significant(value, 3) for value in (rows[measure].min(), rows[measure].max()))
+    def span(measure: str, where: Any = slice(None)) -> str:
+        ends = (significant(value, 3) for value in rows.loc[where, measure].agg(["min", "max"]))
         return "\N{NO-BREAK SPACE}to\N{NO-BREAK SPACE}".join(dict.fromkeys(ends)).replace("-", "−")
 
     def beyond(measure: str) -> str:
@@ -170,13 +194,17 @@ def _ranges(quantity: QuantityRows, method: str) -> dict[str, str]:
         "cells biased beyond error": beyond("bias"),
         "RMSE": span("rmse"),
         "coverage": span("coverage"),
-        "cells off 95% beyond error": beyond("coverage"),
+        f"cells off {100 * rules.asked.level:g}% beyond error": beyond("coverage"),
+        "power": span("power", rows["type_i_error"].isna()),
+        "type I error": span("type_i_error"),
+        f"cells off alpha = {rules.alpha:g} beyond error": beyond("type_i_error"),
         "unconverged": f"{rows['n_unconverged'].sum():,}",
         "failed": f"{rows['n_failed'].sum():,}",
     }
 
 
-def _add_own_figures(page: Page, source: Source, folder: Path | None, formats: Sequence[str], overwrite: bool) -> None:
+def _add_own_figures(page: Page, source: Source, saving: _Saving) -> None:
+    folder, formats, guard = saving
     if not source.store or not (paths := own_figures(source.store.figure_folder)):
         return
     page.section("The study's figures")
@@ -188,8 +216,7 @@ def _add_own_figures(page: Page, source: Source, folder: Path | None, formats: S
         page.figure(path)
         for original in (path.with_suffix(f".{kind}") for kind in formats):
             if folder and original.is_file() and not original.is_symlink():
-                claim(folder / original.name, CREATOR.encode(), overwrite=overwrite)
-                with replacing(folder / original.name) as scratch:
+                with guard(folder / original.name), replacing(folder / original.name) as scratch:
                     shutil.copyfile(original, scratch)
 
 
@@ -200,7 +227,9 @@ def _add_tables(page: Page, quantity: QuantityRows, comparisons: pd.DataFrame | 
         tables["Each method minus the reference, paired by data set (Monte Carlo SE)"] = own
     for caption, rows in tables.items():
         if len(rows):
-            shown = abridged(with_factors(quantity.source, rows, quantity.source.varied)).drop(columns="quantity")
+            shown = abridged(
+                with_factors(quantity.source, rows, quantity.source.varied), own=quantity.source.own_measures
+            ).drop(columns="quantity")
             page.table(shown, caption, folded=len(rows) > _MOST_ROWS_UNFOLDED)
 
 

@@ -82,7 +82,7 @@ class Grid:
     """Every candidate's losses, whose means give the measures."""
 
     def __init__(self, problem, replicates, kept):
-        design, places = design_of(problem, seed=GRID_SEED, replicates=replicates)
+        design, (places, *_) = design_of(problem, seed=GRID_SEED, replicates=replicates)
         self.fitter, self.quantities = Fitter(design.study, design.methods, Keys(GRID_SEED)), problem.quantities
         self.cells = [design.cells[place] for place in places]
         self.losses = (

@@ -30,6 +30,7 @@ COMMANDS = {
     "fit tracks": "estimate locations and behavioural states from real tracks",
     "fit counts": "fit behavioural counts, with their stochastic error taken out",
     "fit summaries": "correct published effect sizes from a mean count and its SD",
+    "plan": "find the cheapest levels of some factors of any study that meet a target",
     "plan counts": "find the cheapest design of counts that is precise enough",
     "plan movement": "find the cheapest tracking design that is precise enough",
     "slurm": "copy the Slurm batch script and site examples into a folder",
@@ -80,6 +81,8 @@ def _dispatch(words: list[str]) -> int:
         print(version("ethostudy"))
         return 0
     length = 2 if words and any(name.startswith(f"{words[0]} ") for name in COMMANDS) else 1
+    if words[:1] == ["plan"] and (" ".join(words[:2]) not in COMMANDS or "--effort" in " ".join(words)):
+        length = 1  # the next word is a design
     if not words or {"-h", "--help"}.intersection(words[:length]):
         listing = "\n".join(f"  {name:<15}{purpose}" for name, purpose in COMMANDS.items())
         print(f"usage: study COMMAND ...\n\n{listing}\n\n`study COMMAND --help` says more.")

@@ -4,8 +4,6 @@ from pathlib import Path
 from ..errors import InputError
 from .options import add_overwrite
 
-_HEADER = rb"\A[^\n]*replicate,method,quantity,unit,truth,estimate,sd,lower,upper,rhat,ess,status(,p_value)?\n"
-
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("store")
@@ -14,10 +12,10 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> None:
-    from ..io.output import claim, write_csv
+    from ..io.output import own_output, write_csv
     from ..store.reading import Store
 
     if arguments.out.suffix.lower() not in (".csv", ""):
         raise InputError(f"The export is a CSV file: name it {arguments.out.with_suffix('.csv')}.")
-    claim(arguments.out, _HEADER, overwrite=arguments.overwrite)
-    write_csv(Store.open(arguments.store).labelled_frames(), arguments.out)
+    with own_output(arguments.out, "export", overwrite=arguments.overwrite):
+        write_csv(Store.open(arguments.store).labelled_frames(), arguments.out)

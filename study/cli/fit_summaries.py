@@ -4,7 +4,6 @@ from pathlib import Path
 from ..errors import InputError
 from .options import add_overwrite
 
-_HEADER = rb"\A.*,expected_cv,biological_share,(.*,)?note\n"
 _INPUTS = {
     "mean": "the mean count",
     "sd": "the SD of the counts",
@@ -28,14 +27,14 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def main(arguments: Namespace) -> None:
     from ..counts.fit.published import fit_summaries
-    from ..io.output import claim, write_csv
+    from ..io.output import own_output, write_csv
 
     if arguments.file and arguments.out and Path(arguments.file).resolve() == Path(arguments.out).resolve():
         raise InputError(f"--out would overwrite {arguments.file}. Choose another name.")
     table = fit_summaries(arguments.file, **{name: getattr(arguments, name) for name in _INPUTS})
     if arguments.out:
-        claim(arguments.out, _HEADER, overwrite=arguments.overwrite)
-        write_csv(table, arguments.out)
+        with own_output(arguments.out, "summaries", overwrite=arguments.overwrite):
+            write_csv(table, arguments.out)
         print(f"Wrote {len(table):,} rows to {arguments.out}")
     else:
         print(table.to_string(index=False, float_format="{:.4g}".format, na_rep=""))

@@ -12,7 +12,11 @@ def pairs_from(texts: list[str], form: str) -> dict[str, str]:
     """A repeated NAME=VALUE option as a dict."""
     if wrong := [text for text in texts if "=" not in text]:
         raise InputError(f"Write {form}, not '{wrong[0]}'.")
-    return dict(text.split("=", 1) for text in texts)
+    pairs: dict[str, str] = {}
+    for name, _, value in (text.rpartition("=") if form.endswith("NUMBER") else text.partition("=") for text in texts):
+        if pairs.setdefault(name, value) != value:
+            raise InputError(f"{name} is given twice, as {pairs[name]} and as {value}.")
+    return pairs
 
 
 def choice_from(words: list[str]) -> dict[str, Any]:
@@ -24,6 +28,12 @@ def choice_from(words: list[str]) -> dict[str, Any]:
         ((name, text),) = pairs_from([word], "NAME=VALUE").items()
         chosen.setdefault(name, []).append(parse_value(name, text))
     return {name: values[0] if len(values) == 1 else values for name, values in chosen.items()}
+
+
+def measures_from(addresses: list[str]) -> dict[str, Any]:
+    from ..design.loading import load_function
+
+    return {address.rpartition(":")[2]: load_function(address) for address in addresses}
 
 
 def add_overwrite(parser: ArgumentParser) -> None:
@@ -55,12 +65,13 @@ def add_fitting(parser: ArgumentParser, *, needs_out: bool = True) -> None:
     parser.add_argument("--seed", type=int, default=0)
 
 
-def add_aim(parser: ArgumentParser, targets: dict[str, str]) -> None:
+def add_aim(parser: ArgumentParser, targets: dict[str, str], measure: str = "") -> _ArgumentGroup:
     aim = parser.add_argument_group("aim: one target, a budget, or both")
     for name, meaning in targets.items():
         aim.add_argument(f"--{name}", type=float, metavar="X", help=meaning)
     aim.add_argument("--budget", type=float, metavar="COST", help="the most that a design may cost")
-    aim.add_argument("--measure", help=f"what a budget alone is spent on: {', '.join(targets)}")
+    aim.add_argument("--measure", help=measure or f"what a budget alone is spent on: {', '.join(targets)}")
+    return aim
 
 
 def add_costs(parser: ArgumentParser, costs: dict[str, str]) -> _ArgumentGroup:
@@ -70,13 +81,17 @@ def add_costs(parser: ArgumentParser, costs: dict[str, str]) -> _ArgumentGroup:
     return group
 
 
-def add_running(parser: ArgumentParser) -> None:
+def add_output_of_plan(parser: ArgumentParser) -> _ArgumentGroup:
     group = parser.add_argument_group("running")
     group.add_argument("--out", required=True, metavar="DIR", help="a folder for plan.csv, report.html and the store")
     group.add_argument("--overwrite", action="store_true", help="replace a plan there, reusing its simulations")
     group.add_argument("--thoroughness", type=float, metavar="X", help="multiplies the replicates (default 1)")
     group.add_argument("--seed", type=int)
-    group.add_argument(
+    return group
+
+
+def add_running(parser: ArgumentParser) -> None:
+    add_output_of_plan(parser).add_argument(
         "cluster_settings",
         nargs="*",
         metavar="cluster=...",

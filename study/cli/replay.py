@@ -1,11 +1,11 @@
 import sys
 import traceback
 from argparse import ArgumentParser, Namespace
+from functools import partial
 from pathlib import Path
 
+from ..errors import InputError
 from .options import add_overwrite, choice_from
-
-_MARK = "ethostudy replay"
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -19,13 +19,13 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def main(arguments: Namespace) -> int:
     from urllib.parse import quote
-    from zipfile import ZipFile
 
     import numpy as np
 
     from ..io.levels import describe
-    from ..io.output import claim, replacing
+    from ..io.output import own_output, replacing
     from ..io.posterior import save_posterior
+    from ..r.values import serialised
     from ..runner.replaying import Replayer
     from ..store.reading import Store, beside
 
@@ -34,9 +34,7 @@ def main(arguments: Namespace) -> int:
     for change in replayer.changes:
         print(f"study: {change}", file=sys.stderr)
     folder = arguments.out or beside(store.path, "replay") / f"cell{replayer.span.cell}_replicate{replayer.replicate}"
-    draws = {method: folder / f"{quote(method, safe='')}.nc" for method in replayer.fitter.methods}
-    for path in (folder / "data.npz", folder / "truth.npz", *draws.values()):
-        claim(path, _MARK.encode(), overwrite=arguments.overwrite or not arguments.out)
+    writing = partial(own_output, command="replay", overwrite=arguments.overwrite or not arguments.out)
     print(describe({**replayer.span.levels, "replicate": replayer.replicate}))
     try:
         simulated = replayer.simulated()
@@ -44,10 +42,15 @@ def main(arguments: Namespace) -> int:
         traceback.print_exc()
         return 1
     for name, arrays in simulated._asdict().items():
-        with replacing(folder / f"{name}.npz") as scratch:
+        with writing(path := folder / f"{name}.npz"), replacing(path) as scratch:
             np.savez(scratch, **arrays)
-            with ZipFile(scratch, "a") as archive:
-                archive.comment = _MARK.encode()
+    try:
+        for_r = serialised(simulated.data)
+    except InputError as error:
+        print(f"study: there is no data.rds, since {error}.", file=sys.stderr)
+    else:
+        with writing(path := folder / "data.rds"), replacing(path) as scratch:
+            scratch.write_bytes(for_r)
     print(f"Data set, truth and draws: {folder}", flush=True)
     status = 0
     for method in replayer.fitter.methods:
@@ -59,6 +62,6 @@ def main(arguments: Namespace) -> int:
             continue
         print("", estimates.to_string(index=False, float_format="{:.4g}".format), sep="\n", flush=True)
         if posterior is not None:
-            posterior.attrs["source"] = _MARK
-            save_posterior(posterior, draws[method])
+            with writing(path := folder / f"{quote(method, safe='')}.nc"):
+                save_posterior(posterior, path)
     return status

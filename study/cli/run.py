@@ -48,9 +48,10 @@ def main(arguments: Namespace) -> int:
     jax.config.update("jax_platforms", "cpu")  # for this process alone: GPUs are for the workers
     flags = ["--multirun"] * arguments.multirun + ["--retry-failed"] * arguments.retry_failed
     consent = Consent(arguments.redo, arguments.keep, shlex.join(["study", "run", *words, *flags]), arguments.overwrite)
-    for design in list(map(resolve, configs)):
+    designs = list(map(resolve, configs))
+    for place, design in enumerate(designs):
         try:
-            (rehearse if arguments.dry_run else carry_out)(design, terminal(), consent)
+            (rehearse if arguments.dry_run else carry_out)(design, terminal(), consent.for_job(designs, place))
         except KeyboardInterrupt:
             command = consent.carrying_on(consent.redo, consent.keep)
             print(f"study: stopped. Finished fits are kept in {design.out}. To resume:\n  {command}", file=sys.stderr)

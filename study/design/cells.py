@@ -35,8 +35,8 @@ def default_levels(simulate: Callable[..., Any]) -> Levels:
 def expand_cells(study: Study, config: Mapping[str, Any]) -> list[Levels]:
     """Every cell, checked, with a level for each of the simulator's factors in the simulator's order."""
     parameters, defaults = factors_of(study.simulate), default_levels(study.simulate)
-    crossed = _checked_levels(config["factors"], study.simulate, "factors")
-    grids = [crossed | _checked_levels(e, study.simulate, "cells") for e in as_list(config["cells"])] or [crossed]
+    crossed = checked_levels(config["factors"], study.simulate, "factors")
+    grids = [crossed | checked_levels(e, study.simulate, "cells") for e in as_list(config["cells"])] or [crossed]
     # A default that is null or a list makes a column only where the design sets its factor.
     named = {name for grid in grids for name in grid} | {n for n in defaults if isinstance(defaults[n], SCALARS)}
     names = [name for name, parameter in parameters.items() if parameter.default is REQUIRED or name in named]
@@ -49,12 +49,15 @@ def expand_cells(study: Study, config: Mapping[str, Any]) -> list[Levels]:
         if not all(name in grid for grid in grids):
             raise InputError(f"The simulator's factor '{name}' has no level: set factors.{name}.")
         if len({isinstance(level, str) for grid in grids for level in grid[name] if isinstance(level, SCALARS)}) > 1:
-            raise InputError(f"The levels of {name} mix numbers and text. If all are text, put them in quotes.")
+            raise InputError(f"The levels of {name} mix text with other values. If all are text, put them in quotes.")
+        held = {level_key(level): as_typed(level) for grid in grids for level in grid[name]}
+        if len(set(held.values())) < len(held):
+            raise InputError(f"Two levels of {name} would look the same in tables: {', '.join(held.values())[:200]}.")
 
     rows = (dict(zip(names, row, strict=True)) for grid in grids for row in product(*(grid[name] for name in names)))
     distinct = {cell_key(cell): cell for cell in rows}
     cells = [distinct[key] for key in sorted(distinct)]
-    exclusions = [_checked_levels(entry, study.simulate, "exclude") for entry in as_list(config["exclude"])]
+    exclusions = [checked_levels(entry, study.simulate, "exclude") for entry in as_list(config["exclude"])]
     excluded = {place for exclusion in exclusions for place in _matches(exclusion, cells, defaults)}
     cells = [cell for place, cell in enumerate(cells) if place not in excluded]
     if not cells:
@@ -81,7 +84,7 @@ def _matches(exclusion: _Grid, cells: Sequence[Levels], defaults: Levels) -> lis
     return places
 
 
-def _checked_levels(entry: Any, simulate: Callable[..., Any], where: str) -> _Grid:
+def checked_levels(entry: Any, simulate: Callable[..., Any], where: str) -> _Grid:
     if not isinstance(entry, dict):
         raise InputError(f"Each entry of {where} names factors and their levels, as in {{r2: 0.5}}, not {entry}.")
     parameters, levels = factors_of(simulate), {}
@@ -112,6 +115,8 @@ def _as_meant(factor: inspect.Parameter, levels: list[Any]) -> list[Any]:
         numbers = [level for level in levels if isinstance(level, Spelled | int | float)]
         spellings = {level.text if isinstance(level, Spelled) else repr(level) for level in numbers}
         has_collapsed = spelled and len(spellings) > len(set(unspelled(numbers)))
+        if has_collapsed and spelled[0].text.lower() in ("true", "false"):
+            raise InputError(f"The levels of {factor.name} include one value twice: true is 1, and false is 0.")
         if not is_text and (has_collapsed or any(level.is_yes_or_no for level in spelled)):
             raise InputError(
                 f"Is the level {spelled[0].text} of {factor.name} text? If so, put it in quotes, or declare "

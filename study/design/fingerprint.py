@@ -21,10 +21,12 @@ from typing import Any
 import jax
 import numpy as np
 
+from ..definition import OPTIONAL
 from .loading import is_users_file
 
 _LOOKUPS = {"getattr", "globals", "vars", "eval", "import_module", "__dict__"}
 _GENERATORS = (np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random)
+_MOST_ENTRIES = 200
 _FILLERS = {"setdefault", "update", "append", "add"}
 _BOOKKEEPING = re.compile(r"_abc_impl|__(annot\w+|doc|dict|weakref|firstlineno|module|dataclass_\w+|slotnames)__")
 
@@ -45,7 +47,7 @@ class Fingerprint:
         self._noted.setdefault(name, set()).add(self._text(value))
 
     def _text(self, value: Any) -> str:
-        if value is None or type(value) in (bool, int, float, complex, str, bytes):
+        if value is None or type(value) in (bool, int, float, complex, str):
             return repr(value)
         if id(value) not in self._texts:
             self._texts[id(value)] = value, "..."
@@ -53,6 +55,8 @@ class Fingerprint:
         return self._texts[id(value)][1]
 
     def _describe(self, value: Any) -> str:
+        if isinstance(value, bytes):
+            return digest(value)
         if isinstance(value, ModuleType):
             members = [(name, item) for name, item in sorted(vars(value).items()) if not name.startswith("__")]
             return self._text(members) if self._follows(value.__name__) else value.__name__
@@ -109,21 +113,40 @@ class Fingerprint:
     def _function(self, function: FunctionType) -> Any:
         codes = list(_nested(function.__code__))
         steps = [step for code in codes for step in dis.get_instructions(code)]
-        # Words in its text may name helpers, as those in a formula do.
-        texts = " ".join(str(step.argval) for step in steps if step.opname == "LOAD_CONST" and type(step.argval) is str)
-        words = {name for code in codes for name in code.co_names} | set(re.findall(r"\w+", texts))
+        words = {name for code in codes for name in code.co_names}
         loaded = {step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
-        reached = {name: value for name, value in function.__globals__.items() if name in loaded}
-        is_open = not words.isdisjoint(("globals", "eval"))
-        helpers = {name: value for name, value in function.__globals__.items() if isinstance(value, FunctionType)}
-        reached |= {name: value for name, value in helpers.items() if is_open or f"{name}(" in texts}
-        reached |= {step.argval: self._imported(step.argval) for step in steps if step.opname == "IMPORT_NAME"}
+        reached = {name: value for name, value in function.__globals__.items() if name in loaded} | named_in_text(
+            function
+        )
+        for step in (step for step in steps if step.opname == "IMPORT_NAME"):
+            parts = [one.argval for one in steps if one.opname == "IMPORT_FROM"]
+            reached |= self._imported(step.argval, parts, function.__globals__.get("__package__"))
         passed_on = {
             step.argval for step, then in pairwise(steps) if step.opname == "LOAD_GLOBAL" and then.opname != "LOAD_ATTR"
         }
-        for name in sorted(reached.keys() - _kept_state(steps) - {"__file__"}):
-            self._reach(name, reached[name], _LOOKUPS if name in passed_on else words)
-        return list(map(_instructions, codes)), function.__defaults__, function.__kwdefaults__, _closure(function)
+        state = _kept_state(steps)
+        for name in sorted(reached.keys() - {"__file__"}):
+            if name in state and not isinstance(reached[name], ModuleType):
+                self._note_state(name, reached[name])
+            else:
+                self._reach(name, reached[name], _LOOKUPS if name in passed_on else words)
+        attributes = {name: value for name, value in vars(function).items() if not name.startswith("__")}
+        return (
+            list(map(_instructions, codes)),
+            function.__defaults__,
+            function.__kwdefaults__,
+            _closure(function),
+            attributes,
+        )
+
+    def _note_state(self, name: str, value: Any) -> None:
+        """A cache may be empty or full. What it holds counts only where an earlier record holds it too."""
+        is_small = isinstance(value, dict) and len(value) <= _MOST_ENTRIES
+        for key, item in value.items() if is_small else [("", value)]:
+            if item is not None and not (isinstance(item, list | set) and not item):
+                self._note(
+                    f"{OPTIONAL}{name}" + f"[{key if isinstance(key, str) else self._text(key)}]" * is_small, item
+                )
 
     def _reach(self, name: str, value: Any, words: set[str]) -> None:
         """Of a module, only what the code names, unless it could get at the rest."""
@@ -133,14 +156,35 @@ class Fingerprint:
         else:
             self._note(name, value)
 
-    def _imported(self, name: str) -> ModuleType | None:
-        """A module of the user's that a function imports when it is called, which it may not have been yet."""
-        with suppress(Exception):  # a mistake in it is reported when the function is tried
-            spec = importlib.util.find_spec(package := name.partition(".")[0])
-            if spec and package != "study" and (not spec.origin or is_users_file(spec.origin)):
-                return importlib.import_module(name)
-            self.libraries.add(package)
-        return None
+    def _imported(self, name: str, parts: list[str], within: str | None) -> dict[str, ModuleType]:
+        """The user's modules that a function may import when it is called, which it may not have been yet."""
+        found = {}
+        for whole in filter(None, (name, within and f"{within}.{name}".rstrip("."))):
+            with suppress(Exception):  # a mistake in it is reported when the function is tried
+                spec = importlib.util.find_spec(package := whole.partition(".")[0])
+                if not spec or package == "study" or (spec.origin and not is_users_file(spec.origin)):
+                    self.libraries.update([package] * bool(spec))
+                    continue
+                found[whole] = module = importlib.import_module(whole)
+                for part in parts if hasattr(module, "__path__") else ():
+                    if importlib.util.find_spec(f"{whole}.{part}"):
+                        importlib.import_module(f"{whole}.{part}")
+        return found
+
+
+def named_in_text(function: FunctionType) -> dict[str, Any]:
+    """The globals that a function names only in a formula, a query, or text that it evaluates."""
+    codes, known = list(_nested(function.__code__)), function.__globals__
+    names = {name for code in codes for name in code.co_names}
+    texts = [
+        text for code in codes for text in code.co_consts if isinstance(text, str) and text is not function.__doc__
+    ]
+    texts += [known[name] for name in names if isinstance(known.get(name), str) and not name.startswith("__")]
+    evaluates = not names.isdisjoint(("eval", "globals"))
+    words = {word for text in texts if evaluates or re.search("[~@]", text) for word in re.findall(r"\w+", text)}
+    if "globals" in names:
+        words.update(name for name, value in known.items() if isinstance(value, FunctionType))
+    return {word: known[word] for word in sorted(words) if word in known and not word.startswith("__")}
 
 
 def _closure(function: FunctionType) -> list[Any]:

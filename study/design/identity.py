@@ -13,6 +13,7 @@ from typing import Any
 
 from ..definition import Method, Study
 from ..errors import InputError
+from ..methods import Model
 from .fingerprint import Fingerprint, digest
 
 _ALWAYS_USED = ("jax", "jaxlib", "numpy", "numpyro", "scipy")
@@ -28,7 +29,9 @@ def simulator_part(study: Study, folder: Path) -> Part:
 
 def method_part(study: Study, method: Method, folder: Path) -> Part:
     scoring = (study.score, study.pooled) if study.score or study.pooled else ()
-    return as_json(method.settings()) | _part(Fingerprint(*method.code(), *scoring), study, folder)
+    testing = [dict(study.nulls)] if study.nulls and isinstance(method, Model) else []
+    part = _part(Fingerprint(*method.code(), *scoring, *testing), study, folder)
+    return as_json(method.settings()) | part | {"libraries": part["libraries"] | method.libraries()}
 
 
 def _part(code: Fingerprint, study: Study, folder: Path) -> Part:

@@ -7,11 +7,12 @@ import site
 import sys
 import sysconfig
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
-from types import ModuleType
+from types import FunctionType, ModuleType
+from typing import Any
 
 from ..definition import Study
 from ..errors import InputError, require_known
@@ -27,9 +28,7 @@ _LIBRARY_FOLDERS: tuple[str | Path, ...] = (
 
 def load_study(address: str) -> Study:
     """The study at `module:NAME` or `file.py:NAME`. NAME may be left out where there is only one."""
-    source, name = re.fullmatch(r"(.*?)(?::(\w+))?", address, re.DOTALL).groups()  # type: ignore[union-attr]
-    with user_code(f"Cannot load {source}"):
-        module = _run_file(Path(source)) if source.endswith(".py") else importlib.import_module(source)
+    source, name, module = _load(address)
     studies = {key: value for key, value in vars(module).items() if isinstance(value, Study)}
     if not studies:
         raise InputError(f"{source} defines no study. Add: STUDY = Study(simulate, methods={{...}})")
@@ -38,6 +37,19 @@ def load_study(address: str) -> Study:
     name = name or next(iter(studies))
     require_known(name, studies, f"study in {source}")
     return studies[name]
+
+
+def load_function(address: str) -> Callable[..., Any]:
+    source, name, module = _load(address)
+    functions = {key: value for key, value in vars(module).items() if isinstance(value, FunctionType)}
+    require_known(name or "", functions, f"function (write {source}:FUNCTION)")
+    return functions[name]
+
+
+def _load(address: str) -> tuple[str, str, ModuleType]:
+    source, name = re.fullmatch(r"(.*?)(?::(\w+))?", address, re.DOTALL).groups()  # type: ignore[union-attr]
+    with user_code(f"Cannot load {source}"):
+        return source, name, _run_file(Path(source)) if source.endswith(".py") else importlib.import_module(source)
 
 
 def _run_file(path: Path) -> ModuleType:

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 
 from ..definition import Method, Study
 from ..errors import InputError, require_known
-from ..io.arguments import Count, FilePath, Positive, Range, checked
+from ..io.arguments import Count, FilePath, Level, Positive, Range, checked
 from ..io.durations import seconds_in
 from ..io.levels import Levels
 from ..methods import as_method
@@ -93,18 +93,17 @@ def resolve(config: Mapping[str, Any], study: Study | None = None) -> Design:
     replicates = checked("replicates", config["replicates"], Annotated[int, Range(at_least=1, at_most=MAX_REPLICATES)])
     seed = checked("seed", config["seed"], int)
     checked("mode", config["mode"], Literal["performance", "calibration"])
-    checked("level", config["level"], Annotated[float, Range(at_least=0.5, at_most=0.999)])
+    checked("level", config["level"], Level)
     checked("retry_failed", config["retry_failed"], bool)
     for extension in as_list(config["figures"]):
         require_known(extension, ("png", "pdf", "svg"), "figure format")
     if not checked("out", config["out"], str):
         raise InputError("out must name the folder to store the results in.")
-    folder = Path.cwd()
     if study is None:
         if not config["study"]:
             raise InputError("The design names no study. Add a line such as: study: my_study.py")
-        study = load_study(address := checked("study", config["study"], str))
-        folder = Path(address).resolve().parent if ".py" in address else folder
+        study = load_study(checked("study", config["study"], str))
+    folder = Path(config["study"]).resolve().parent if ".py" in str(config["study"]) else Path.cwd()
     with user_code("Impossible design"):
         cells = expand_cells(study, config)
     methods = configured_methods(study, config)

@@ -137,7 +137,7 @@ def parse_sweep(key: str, text: str) -> tuple[list[Any], bool]:
 
     def as_spelled(leaf: Any) -> Any:
         for place, word in enumerate(words):
-            if leaf == word or repr(leaf) == repr(unspelled(scalar(word))):
+            if (leaf == word and not word.isdigit()) or repr(leaf) == repr(unspelled(scalar(word))):
                 return scalar(words.pop(place))
         return leaf
 

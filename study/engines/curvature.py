@@ -46,7 +46,7 @@ class Local(NamedTuple):
     """Whether it depends on bounded parameters alone."""
     at_rival: Any
     limit: Limit
-    """For its profiles, but for the index and sign."""
+    """For its profiles, but for the index, sign and level."""
     axes: Any
     """(parameter, axis) one standard error along each direction that is off the boundaries"""
     drawn: Any
@@ -121,7 +121,7 @@ def local_summary(integration: Integration, case: Case, best: Descent, rival: Po
         is_infinite=is_unstable & ~is_lost & ~is_limited,
         is_of_bounded=(slopes[:, ~is_bounded] == 0).all(1),
         at_rival=at_rival,
-        limit=Limit(-1, 0.0, off_boundary, point.value, reach, information),
+        limit=Limit(-1, 0.0, off_boundary, point.value, reach, information, 0.0),
         axes=now,
         drawn=_drawn(marginal, position, axes, bits),
     )

@@ -3,6 +3,7 @@
 These run in NumPy on the host, whose sort is many times faster than XLA's on a CPU.
 """
 
+import math
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -11,7 +12,8 @@ from numpy.typing import ArrayLike
 from scipy import fft
 from scipy.special import ndtri
 
-from ..definition import INTERVAL, Estimate, Trouble
+from ..definition import Estimate, Trouble, asked
+from .p_values import tail_probability
 
 _NUMBERS_PER_PASS = 2**17  # keeps the temporaries in cache
 
@@ -27,8 +29,10 @@ STUDIES = Thresholds(rhat=1.05, ess=100)
 REAL_DATA = Thresholds(rhat=1.01, ess=400)
 
 
-def summarise(draws: ArrayLike, thresholds: Thresholds = STUDIES, *, median: bool = False) -> Estimate:
-    """Posterior mean (or median), SD, 95% interval and diagnostics of draws with axes (..., chain, draw).
+def summarise(
+    draws: ArrayLike, thresholds: Thresholds = STUDIES, *, median: bool = False, null: ArrayLike = np.nan
+) -> Estimate:
+    """Posterior mean (or median), SD, interval, p-value and diagnostics of draws with axes (..., chain, draw).
 
     A quantity that is the same in every draw has no diagnostics, and counts as converged.
     """
@@ -41,14 +45,15 @@ def summarise(draws: ArrayLike, thresholds: Thresholds = STUDIES, *, median: boo
     converged = (constant == 1) | ((rhat <= thresholds.rhat) & (ess >= thresholds.ess))
     if median:
         mean = np.median(draws, axis=(-2, -1))
+    p_value = tail_probability(draws.reshape(*draws.shape[:-2], math.prod(draws.shape[-2:])), null)
     trouble = np.select([converged, rhat <= thresholds.rhat], [Trouble.NONE, Trouble.FEW_DRAWS], Trouble.CHAINS)
-    return Estimate(mean, sd, lower, upper, rhat, ess, converged, trouble)
+    return Estimate(mean, sd, lower, upper, rhat, ess, converged, trouble, p_value)
 
 
 def _summarise(draws: np.ndarray) -> np.ndarray:
     count, chains, length = draws.shape
     pooled = np.sort(draws.reshape(count, chains * length))
-    lower, upper = (_quantile(pooled, level) for level in INTERVAL)
+    lower, upper = (_quantile(pooled, level) for level in asked.get().interval)
     constant = pooled[:, 0] == pooled[:, -1]
 
     half = length // 2

@@ -1,9 +1,11 @@
 """Pareto-smoothed importance weights (Vehtari et al. 2024), and summaries of weighted draws, in NumPy."""
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.special import softmax
 
-from ..definition import INTERVAL, Estimate
+from ..definition import Estimate, asked
+from .p_values import tail_probability
 
 
 def pareto_smooth(log_weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -37,7 +39,9 @@ def effective_sample_size(weights: np.ndarray) -> np.ndarray:
     return 1 / (weights**2).sum(-1)
 
 
-def summarise_weighted(draws: np.ndarray, weights: np.ndarray, converged: np.ndarray, *, median: bool) -> Estimate:
+def summarise_weighted(
+    draws: np.ndarray, weights: np.ndarray, converged: np.ndarray, *, median: bool, null: ArrayLike = np.nan
+) -> Estimate:
     """Mean (or median), SD and interval of draws (fit, draw, ...) with normalised weights (fit, draw)."""
     lanes = (slice(None),) + (None,) * (draws.ndim - 2)
     with np.errstate(all="ignore"):
@@ -50,11 +54,16 @@ def summarise_weighted(draws: np.ndarray, weights: np.ndarray, converged: np.nda
         ess = np.fmin(ess, squares.sum(-1) / (weights[lanes] * squares).sum(-1))
     order = np.argsort(draws)
     below = np.take_along_axis(weights[lanes], order, -1).cumsum(-1)
-    ranks = np.stack([(below >= level).argmax(-1) for level in (0.5, *INTERVAL)], -1)
+    ranks = np.stack([(below >= level).argmax(-1) for level in (0.5, *asked.get().interval)], -1)
     middle, lower, upper = np.moveaxis(np.take_along_axis(draws, np.take_along_axis(order, ranks, -1), -1), -1, 0)
     estimate = np.where(median & ~np.isnan(mean), middle, mean)
     converged = converged[lanes] & np.isfinite(estimate)
-    return Estimate(estimate, sd, lower, upper, np.full_like(sd, np.nan), ess, converged, np.zeros(sd.shape, int))
+    no_rhat, no_trouble, p_value = (
+        np.full_like(sd, np.nan),
+        np.zeros(sd.shape, int),
+        tail_probability(draws, null, weights[lanes]),
+    )
+    return Estimate(estimate, sd, lower, upper, no_rhat, ess, converged, no_trouble, p_value)
 
 
 def resample(weights: np.ndarray, count: int, generator: np.random.Generator) -> np.ndarray:

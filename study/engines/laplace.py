@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ..definition import Data, Estimates, Trouble
+from ..definition import Data, Estimates, Trouble, asked
 from ..io.arguments import Range
 from .base import Target
 from .diagnostics import STUDIES
@@ -114,7 +114,13 @@ class Laplace(GeneralEngine):
         parts, is_left = [], np.ones(len(bits), bool)
         for sample in self._samples(integration, bits, cases, modes):
             summaries = {
-                name: summarise_weighted(draws, sample.weights, sample.converged, median=name in target.medians)
+                name: summarise_weighted(
+                    draws,
+                    sample.weights,
+                    sample.converged,
+                    median=name in target.medians,
+                    null=asked.get().null(name, draws.shape[2:]),
+                )
                 for name, draws in sample.quantities.items()
             }
             parts.append((sample.rows[sample.converged], take(summaries, sample.converged)))

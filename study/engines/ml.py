@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from scipy.special import stdtrit
 
-from ..definition import CRITICAL_Z, INTERVAL, Data, Estimate, Estimates, Trouble
+from ..definition import Data, Estimate, Estimates, Trouble, asked
 from ..errors import InputError
 from ..io.arguments import Range
 from .base import Target
@@ -17,6 +17,7 @@ from .curvature import Local, approximation_shift, local_summary
 from .lanes import lanes_for, over_lanes, rows_in, take
 from .model_checks import GeneralEngine
 from .modes import EXACT, Modes, find_limits, find_modes, is_minimum
+from .p_values import from_limits, tail_probability, wald
 from .structure import (
     Integration,
     by_rows,
@@ -117,10 +118,13 @@ class MaximumLikelihood(GeneralEngine):
         local = over_lanes(local_summary, (integration,), *arrays, most_in_call=256)
         survey = survey_of(integration.target, take(cases.data, 0))
         trouble = _troubles(modes, local, self._is_approximation_poor(integration, cases, modes, local))
+        interval, critical_z = asked.get().interval, asked.get().critical_z
+        nulls = np.concatenate([asked.get().null(name, shape).ravel() for name, shape in survey.reported.items()])
+        p_value = wald(local.estimate, local.sd, local.freedom, nulls)
         with np.errstate(invalid="ignore"):
-            quantile = np.full_like(local.sd, CRITICAL_Z)
+            quantile = np.full_like(local.sd, critical_z)
             is_t = np.isfinite(local.freedom)
-            quantile[is_t] = stdtrit(local.freedom[is_t], INTERVAL[1])
+            quantile[is_t] = stdtrit(local.freedom[is_t], interval[1])
             ends = np.clip(local.estimate + np.multiply.outer([-1, 1], quantile * local.sd), local.least, local.most)
         ends = np.where(local.is_pinned, local.estimate, ends)
 
@@ -130,26 +134,29 @@ class MaximumLikelihood(GeneralEngine):
             limits = take(local.limit, row)
             information = np.where(local.is_of_bounded[row, element], limits.log_information, np.nan)
             limits = limits._replace(index=element, sign=2.0 * side - 1, log_information=information)
+            limits = limits._replace(critical_z=np.full(len(row), critical_z))
             searches = take(cases, row), take(modes.best.point, row), limits
             found = find_limits(integration, *searches).copy()
             if (lost := np.isnan(found)).any():
                 known = take((*searches, local.estimate[row, element], local.sd[row, element]), lost)
                 found[lost] = over_lanes(tethered_limit, (integration,), *known)
             ends[side, row, element] = found
+            p_value[wanted] = from_limits(local.estimate, ends[0], ends[1], nulls)[wanted]
             np.maximum.at(trouble, (row[np.isnan(found)], element[np.isnan(found)]), Trouble.INTERVAL)
         estimate, sd = local.estimate, local.sd
         if local.drawn is not None:
             estimate, sd, of_states = estimate.copy(), sd.copy(), survey.varies_with(survey.discrete)
             estimate[:, of_states], sd[:, of_states] = local.drawn[:, 0].mean(1), local.drawn[:, 1].std(1)
-            ends[:, :, of_states] = np.quantile(local.drawn[:, 1], INTERVAL, axis=1, method="inverted_cdf")
+            ends[:, :, of_states] = np.quantile(local.drawn[:, 1], interval, axis=1, method="inverted_cdf")
+            p_value[:, of_states] = tail_probability(local.drawn[:, 1].swapaxes(1, 2), nulls[of_states])
         lower, upper = np.minimum(ends[0], estimate), np.maximum(ends[1], estimate)
 
-        is_as_good = (modes.rival.point.value < modes.best.point.value + CRITICAL_Z**2 / 2)[:, None]
+        is_as_good = (modes.rival.point.value < modes.best.point.value + critical_z**2 / 2)[:, None]
         margin = 0.1 * np.nan_to_num(sd) + 1e-6
         is_elsewhere = (local.at_rival < lower - margin) | (local.at_rival > upper + margin)
         is_elsewhere &= ~survey.varies_with(survey.discrete)
         trouble[(trouble == Trouble.NONE) & modes.has_two[:, None] & is_as_good & is_elsewhere] = Trouble.MODES
-        return _by_site(survey, estimate, sd, lower, upper, trouble)
+        return _by_site(survey, estimate, (sd, lower, upper, p_value), trouble)
 
     def _is_approximation_poor(self, integration: Integration, cases: Case, modes: Modes, local: Local) -> np.ndarray:
         """It is checked wherever quadrature is possible, unless `points` was chosen."""
@@ -185,12 +192,20 @@ def _troubles(modes: Modes, local: Local, is_approximation_poor: np.ndarray) -> 
     return np.select(np.broadcast_arrays(*troubles.values()), list(troubles), Trouble.NONE)
 
 
-def _by_site(survey: Survey, estimate: Any, sd: Any, lower: Any, upper: Any, trouble: np.ndarray) -> Estimates:
+def _by_site(survey: Survey, estimate: Any, inference: tuple[Any, ...], trouble: np.ndarray) -> Estimates:
     has_estimate = ~np.isin(trouble, (Trouble.IMPOSSIBLE, Trouble.STUCK, Trouble.UNIDENTIFIED, Trouble.INFINITE))
-    has_interval, none = has_estimate & (trouble != Trouble.SEARCH), np.full_like(sd, np.nan)
-    sd, lower, upper = (np.where(has_interval, each, np.nan) for each in (sd, lower, upper))
+    has_interval, none = has_estimate & (trouble != Trouble.SEARCH), np.full_like(estimate, np.nan)
+    sd, lower, upper, p_value = (np.where(has_interval, each, np.nan) for each in inference)
     whole = Estimate(
-        np.where(has_estimate, estimate, np.nan), sd, lower, upper, none, none, trouble == Trouble.NONE, trouble
+        np.where(has_estimate, estimate, np.nan),
+        sd,
+        lower,
+        upper,
+        none,
+        none,
+        trouble == Trouble.NONE,
+        trouble,
+        p_value,
     )
     ends = np.cumsum([math.prod(shape) for shape in survey.reported.values()])
     return {

@@ -130,7 +130,7 @@ def _descents(integration: Integration, accuracy: Accuracy, cases: Case, errands
     limits = None
     if accuracy is EXACT and integration.latent:
         vector, number = errands.start, errands.ceiling
-        limits = Limit(np.full(len(number), -1), number, vector, number, vector, number)
+        limits = Limit(np.full(len(number), -1), number, vector, number, vector, number, number)
     return over_lanes(_search, (integration, accuracy), cases, errands, limits, most_in_call=_ROWS_IN_A_CALL)[0]
 
 

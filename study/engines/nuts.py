@@ -6,7 +6,7 @@ from typing import Annotated, Any, ClassVar
 import jax
 import numpy as np
 
-from ..definition import Data, Estimates, Trouble
+from ..definition import Data, Estimates, Trouble, asked
 from ..errors import InputError
 from ..io.arguments import Range
 from .base import Target
@@ -106,7 +106,9 @@ class Nuts(GeneralEngine):
         for name, draws in quantities.items():
             lanes = (slice(None),) + (None,) * (draws.ndim - 3)
             draws = np.where(has_draws[lanes][..., None, None], np.moveaxis(draws, (1, 2), (-2, -1)), np.nan)
-            estimate = summarise(draws, self.thresholds, median=name in medians)
+            estimate = summarise(
+                draws, self.thresholds, median=name in medians, null=asked.get().null(name, draws.shape[1:-2])
+            )
             trouble = np.where(of_run[lanes], of_run[lanes], estimate.trouble)
             estimates[name] = estimate._replace(converged=trouble == Trouble.NONE, trouble=trouble)
         return estimates

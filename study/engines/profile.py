@@ -11,7 +11,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ..definition import CRITICAL_Z
 from .newton import Point
 from .roots import inverse_root, principal_axes
 
@@ -38,6 +37,7 @@ class Limit(NamedTuple):
     """A safe step in each coordinate."""
     log_information: Any
     """Of the unbounded parameters, to allow for their having been estimated; NaN to make no allowance."""
+    critical_z: Any
 
 
 class Climb(NamedTuple):
@@ -65,7 +65,8 @@ def log_information(hessian: jax.Array, is_bounded: np.ndarray) -> jax.Array:
 def wanted_root(hessian: jax.Array, is_bounded: np.ndarray, limit: Limit) -> jax.Array:
     """The likelihood root at the limit, with Pierce and Peters' adjustment, which does for an SD what REML does."""
     adjustment = jnp.nan_to_num(log_information(hessian, is_bounded) - limit.log_information, posinf=0, neginf=0)
-    return (CRITICAL_Z + jnp.sqrt(jnp.clip(CRITICAL_Z**2 - 4 * adjustment, 0, 9 * CRITICAL_Z**2))) / 2
+    z = limit.critical_z
+    return (z + jnp.sqrt(jnp.clip(z**2 - 4 * adjustment, 0, 9 * z**2))) / 2
 
 
 def begin(limit: Limit, best: Point) -> Climb:

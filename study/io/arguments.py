@@ -35,6 +35,7 @@ class Range:
 
 Positive = Annotated[float, Range(above=0)]
 Probability = Annotated[float, Range(at_least=0, at_most=1)]
+Level = Annotated[float, Range(at_least=0.5, at_most=0.999)]
 Count = Annotated[int, Range(at_least=1)]
 Seed = Annotated[int, Range(at_least=0, below=2**32)]
 

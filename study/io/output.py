@@ -1,6 +1,6 @@
 """Writers that never leave half a file, and the console that runs, fits and plans report to."""
 
-import mmap
+import hashlib
 import os
 import re
 from collections.abc import Iterable, Iterator
@@ -12,6 +12,7 @@ from rich.console import Console
 
 from ..errors import InputError, StudyError
 from .arguments import FilePath
+from .private import private_folder
 
 _FORMULA_START = ("=", "+", "-", "@", "\t", "\r")
 
@@ -22,15 +23,24 @@ def require_outside_stores(path: FilePath) -> None:
             raise InputError(f"{path} is inside the store {folder}. Write it somewhere else.")
 
 
-def claim(path: FilePath, signature: bytes, *, overwrite: bool = False) -> None:
-    """Refuse to replace a file, unless this regular expression shows it to be the same command's earlier output."""
+@contextmanager
+def own_output(path: FilePath, command: str, *, overwrite: bool = False) -> Iterator[None]:
+    """Around the writing of a file. One that is there must be exactly what this command wrote at some time."""
     require_outside_stores(path)
-    if overwrite or not Path(path).is_file() or not Path(path).stat().st_size:
-        return
-    with suppress(OSError), Path(path).open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as held:
-        if re.search(signature, held):
-            return
-    raise InputError(f"{path} exists, and this command did not write it. Choose another name, or pass --overwrite.")
+    if not overwrite and Path(path).is_file() and Path(path).stat().st_size and not _receipt(path, command).exists():
+        raise InputError(f"{path} exists, and this command did not write it. Choose another name, or pass --overwrite.")
+    yield
+    with suppress(OSError, InputError):  # the file is written, and only the next time will need --overwrite
+        if Path(path).is_file():
+            _receipt(path, command).touch()
+
+
+def _receipt(path: FilePath, command: str) -> Path:
+    try:
+        with Path(path).open("rb") as file:
+            return private_folder("written") / f"{command}-{hashlib.file_digest(file, 'sha256').hexdigest()[:32]}"
+    except OSError as error:
+        raise InputError(f"Cannot use {path}: {error.strerror}.") from error
 
 
 @contextmanager

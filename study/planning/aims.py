@@ -7,7 +7,8 @@ from typing import Annotated, Any, ClassVar
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from ..analysis.measures.accumulators import NORMAL_QUANTILE
+from ..analysis.measures.names import measure_name
+from ..analysis.measures.performance import SHARES
 from ..definition import LEVEL
 from ..errors import InputError, require_known
 from ..io.arguments import Positive, Range, checked
@@ -15,6 +16,8 @@ from ..io.wording import amount, option
 
 _SMALL_BIAS = 0.01
 _LOW_SHARE = 0.1
+_FALLING = ("rmse", "mse", "empirical_se", "model_se", "interval_width")
+_SIGNED = ("bias", "relative_bias", "median_bias", "model_se_error")
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,7 @@ class Aim:
 
     target: float | None
     budget: float | None
+    alpha: float = 0.05
 
     measure: ClassVar[str]
     """The name of its option, and of its column in a plan."""
@@ -42,7 +46,16 @@ class Aim:
     is_of_intervals: ClassVar[bool] = False
     is_signed: ClassVar[bool] = False
     is_share: ClassVar[bool] = False
-    """A share of successes: the more, the better."""
+    is_to_be_raised: ClassVar[bool] = False
+
+    def at(self, level: float, alpha: float) -> Aim:
+        """For intervals and tests other than the usual."""
+        kind = type(self)
+        if isinstance(self, IntervalWidth) and level != LEVEL:
+            kind = type(kind.__name__, (kind,), {"label": f"{100 * level:g}% interval width"})
+        if isinstance(self, Power) and (self.target or 1) <= alpha:
+            raise InputError(f"Any test has a power of {self.target:g}, since alpha is {alpha:g}.")
+        return kind(self.target, self.budget, alpha)
 
     @classmethod
     def shown(cls, value: float, digits: int = 3) -> str:
@@ -62,7 +75,11 @@ class Aim:
         return np.abs(scaled) if self.is_signed else scaled
 
     def is_met(self, value: Any) -> Any:
-        return value >= self.target if self.is_share else np.abs(value) <= self.target
+        return (
+            value >= self.target
+            if self.is_to_be_raised
+            else (np.abs(value) if self.is_signed else value) <= self.target
+        )
 
     def from_smoothed(self, means: np.ndarray, typical: float) -> np.ndarray:
         """The measure, from smoothed means of its terms. These can dip below zero, which would meet any target."""
@@ -102,21 +119,88 @@ class Bias(Aim):
 class Power(Aim):
     measure = label = column = term = "power"
     article, allowed = "", Annotated[float, Range(above=0.1, at_most=0.99)]
-    is_share = is_of_intervals = True
+    is_share = is_of_intervals = is_to_be_raised = True
 
     def to_scale(self, value: Any) -> Any:
         """Minus the log of the effect in standard errors."""
-        return -np.log(ndtri(np.clip(value, 0.04, 0.9999)) + NORMAL_QUANTILE)
+        return -np.log(ndtri(np.clip(value, 0.8 * self.alpha, 0.9999)) - ndtri(self.alpha / 2))
 
     def from_scale(self, scaled: Any) -> Any:
-        return ndtr(np.exp(-scaled) - NORMAL_QUANTILE)
+        return ndtr(np.exp(-scaled) + ndtri(self.alpha / 2))
 
     def error_on_scale(self, value: np.ndarray, mcse: np.ndarray) -> np.ndarray:
-        is_at_an_end = (value > 0.995) | (value < 0.08)  # which says little of how far beyond it the design lies
+        is_at_an_end = (value > 0.995) | (
+            value < 1.6 * self.alpha
+        )  # which says little of how far beyond it the design lies
         return np.where(is_at_an_end, 0.5, super().error_on_scale(value, mcse))
 
     def from_smoothed(self, means: np.ndarray, typical: float) -> np.ndarray:
         return np.clip(means, 0, 1)
+
+    def at_true_size(self, power: float, mcse: float, size: float, size_mcse: float) -> tuple[float, float]:
+        """The power, and its SE, if a test that rejects `size` of true nulls were made to reject alpha of them.
+
+        On the normal scale, raising the critical value takes as much from the one rate as from the other.
+        """
+        if not size > self.alpha:
+            return (power, mcse) if size <= self.alpha else (np.nan, np.nan)
+        z, critical = ndtri(np.clip(power, 1e-4, 1 - 1e-4)), ndtri(size / 2)
+        corrected = z - (critical - ndtri(self.alpha / 2))
+        error = np.hypot(mcse / _density(z), size_mcse / 2 / _density(critical))
+        return float(ndtr(corrected)), float(error * _density(corrected))
+
+
+class _AnyMeasure(Aim):
+    """One of either sign, about which nothing is known but which way is better."""
+
+    def to_scale(self, value: Any) -> Any:
+        scaled = ndtri(np.clip(value, 1e-4, 1 - 1e-4)) / 2 if self.is_share else np.arcsinh(value / self._unit)
+        return -scaled if self.is_to_be_raised else scaled
+
+    def from_scale(self, scaled: Any) -> Any:
+        scaled = -scaled if self.is_to_be_raised else scaled
+        return ndtr(2 * scaled) if self.is_share else np.sinh(scaled) * self._unit
+
+    def error_on_scale(self, value: np.ndarray, mcse: np.ndarray) -> np.ndarray:
+        return np.where(self.is_share & (mcse == 0), 0.5, super().error_on_scale(value, mcse))
+
+    @property
+    def _unit(self) -> float:
+        return abs(self.target or 2 * _SMALL_BIAS) / 2
+
+
+def _density(z: float) -> float:
+    return float(np.exp(-z * z / 2) / np.sqrt(2 * np.pi))
+
+
+def aim_at(measure: str, at_least: Any, at_most: Any, budget: Any, *, is_of_category: bool) -> Aim:
+    """For any measure. With a budget alone, it must be one that has a better direction of its own."""
+    if at_least is not None and at_most is not None:
+        raise InputError("Give --at-least or --at-most, not both.")
+    is_share = measure in SHARES or (measure == "mean" and is_of_category)
+    is_usually_raised = (is_share and measure != "type_i_error") or measure == "precision"
+    given = at_most if at_least is None else at_least
+    if given is None and (
+        budget is None or not (is_usually_raised or measure in (*_FALLING, *_SIGNED, "type_i_error"))
+    ):
+        raise InputError(f"Give a target for {measure}, with --at-least or --at-most.")
+    is_raised = is_usually_raised if given is None else at_least is not None
+    if measure == "power" and is_raised:
+        return aim_of([Power], {"power": given, "budget": budget})
+    base = Bias if measure in _SIGNED else Aim if measure in _FALLING else _AnyMeasure
+    if is_raised and base is not _AnyMeasure:
+        raise InputError(f"The less {measure} the better: give --at-most.")
+    allowed = Annotated[float, Range(above=0, below=1)] if is_share else float if base is _AnyMeasure else Positive
+    label = measure_name(measure)
+    traits = {
+        "measure": measure,
+        "column": measure,
+        "label": label if label[:2].isupper() else label[0].lower() + label[1:],
+    }
+    kind = type(measure, (base,), traits | {"article": "", "is_share": is_share, "is_to_be_raised": is_raised})
+    target = None if given is None else checked(f"The target for {measure}", given, allowed)
+    aim: Aim = kind(target, None if budget is None else checked("--budget", budget, Positive))
+    return aim
 
 
 def aim_of(on_offer: Sequence[type[Aim]], options: Mapping[str, Any]) -> Aim:

@@ -48,6 +48,6 @@ def outlook(aim: Aim, draws: Mapping[str, np.ndarray], terms: pd.Series, drawn: 
         noise = max(np.sqrt(((surfaces[:20, at] - values) ** 2).mean()), 1e-3)
     measures = aim.from_smoothed(centre + spread * surfaces, centre)
     lower, upper = np.quantile(measures, (0.1, 0.9))
-    likely = np.quantile(np.abs(measures), 1 - LIKELY if aim.is_share else LIKELY)
+    likely = np.quantile(np.abs(measures), 1 - LIKELY if aim.is_to_be_raised else LIKELY)
     chances = np.full(1, np.nan) if aim.target is None else aim.is_met(measures).mean(1)
     return Outlook(*map(float, (lower, upper, likely, chances.mean(), *np.quantile(chances, (0.05, 0.95)))))

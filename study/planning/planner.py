@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Generator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -13,21 +14,29 @@ import pandas as pd
 from rich.console import Console
 
 from ..analysis.measures.performance import performance, terms
+from ..design.cells import default_levels
 from ..design.resolving import Design, prepare
+from ..design.spelling import unspelled
 from ..io.arguments import FilePath
 from ..io.folders import output_folder, write_folder
+from ..io.levels import cell_key
 from ..io.wording import counted
 from ..runner.agreement import Consent
 from ..runner.campaign import Campaign
 from ..runner.goals import Goals
 from ..store.reading import Store
-from .aims import IntervalWidth
+from .aims import IntervalWidth, Power
 from .chance import outlook
 from .options import STORES, Running
 from .problem import Problem
 from .report import write_report
 from .result import PlanFindings
 from .search import DesignSearch, Reading
+
+_MORE_WHEN_CORRECTED = 2  # the type I error's noise adds to the power's
+_SES_TO_BE_INFLATED = 2
+
+_Rounds = Generator[dict[int, int], Store]
 
 
 class Plan(PlanFindings):
@@ -36,27 +45,34 @@ class Plan(PlanFindings):
         return write_folder(out, overwrite, {"plan": self.table}, partial(write_report, self))
 
 
-def design_of(problem: Problem, **settings: Any) -> tuple[Design, list[int]]:
-    """Every candidate as a cell of one design, and each candidate's place among its cells."""
-    cells = problem.levels.to_dict("records")
-    design = prepare(problem.study, (), {**problem.settings, "cells": cells, **settings})
-    places = {tuple(cell[name] for name in problem.levels): place for place, cell in enumerate(design.cells)}
-    return design, [places[tuple(cell.values())] for cell in cells]
+def design_of(problem: Problem, **settings: Any) -> tuple[Design, np.ndarray]:
+    """Every candidate as cells of one design, and their places in it: (scenario and then its null, candidate)."""
+    candidates = problem.levels.to_dict("records")
+    cells = [scenario | candidate for scenario in (*problem.scenarios, *problem.under_null) for candidate in candidates]
+    listed = [{name: [level] if isinstance(level, list) else level for name, level in cell.items()} for cell in cells]
+    design = prepare(problem.study, (), {**problem.settings, "cells": listed, **settings})
+    names = list(dict.fromkeys(name for cell in cells[:: len(candidates)] for name in cell))
+    places = {cell_key({name: cell[name] for name in names}): place for place, cell in enumerate(design.cells)}
+    defaults = default_levels(problem.study.simulate) | unspelled(problem.settings.get("factors", {}))
+    found = [places[cell_key({name: (defaults | cell)[name] for name in names})] for cell in cells]
+    return design, np.reshape(found, (-1, len(candidates)))
+
+
+def _search(problem: Problem, running: Running, more: float) -> DesignSearch:
+    pace, more = problem.pace, more * running.thoroughness
+    pace = replace(pace, replicates=pace.replicates * more, work=pace.work * more)
+    return DesignSearch(problem.choices.efforts, problem.choices.costs, problem.sizes, problem.aim, pace, running.seed)
 
 
 def make_plan(problem: Problem, running: Running, console: Console) -> Plan:
-    pace, more = problem.pace, running.thoroughness
-    pace = replace(pace, replicates=pace.replicates * more, work=pace.work * more)
-    search = DesignSearch(
-        problem.choices.efforts, problem.choices.costs, problem.sizes, problem.aim, pace, running.seed
-    )
-    design, places = design_of(problem, replicates=search.most_replicates, **running.config)
+    searches = [_search(problem, running, more) for more in (1, _MORE_WHEN_CORRECTED)[: 1 + bool(problem.under_null)]]
+    design, places = design_of(problem, replicates=searches[-1].most_replicates, **running.config)
     with TemporaryDirectory() as scratch:
         folder = output_folder(scratch if running.out is None else running.out, overwrite=True)
         # Named for its contents: new costs and targets reuse it, and a new pilot does not clash with it.
         digest = hashlib.sha256(json.dumps(design.identity, sort_keys=True).encode()).hexdigest()[:8]
         design = replace(design, out=folder / f"{STORES}{digest}.zarr")
-        goals = SearchGoals(design, problem, search, places, console)
+        goals = SearchGoals(design, problem, searches, places, console)
         plan = goals.plan(Campaign(design, console, Consent(is_cache=True)).run(goals))
     console.print(f"\n{plan}")
     if running.out is not None:
@@ -66,14 +82,19 @@ def make_plan(problem: Problem, running: Running, console: Console) -> Plan:
 
 def summary(problem: Problem, rows: pd.DataFrame) -> dict[str, float]:
     """What became of some fits of one design, and each measure that the problem offers with its Monte Carlo SE."""
-    table = performance([rows]).set_index("quantity").reindex(list(dict.fromkeys(problem.quantities.values())))
+    table = (
+        performance([rows], problem.rules, problem.own_measures)
+        .set_index("quantity")
+        .reindex(list(dict.fromkeys(problem.quantities.values())))
+    )
     measures = {
         kind.measure + suffix: table.loc[quantity, kind.column + suffix]
         for kind, quantity in problem.quantities.items()
         for suffix in ("", "_mcse")
     }
-    if IntervalWidth in problem.quantities:
-        measures |= table.loc[problem.quantities[IntervalWidth], ["coverage", "coverage_mcse"]].to_dict()
+    for kind, quantity in problem.quantities.items():
+        if issubclass(kind, IntervalWidth):
+            measures |= table.loc[quantity, ["coverage", "coverage_mcse"]].to_dict()
     own = rows[rows["quantity"] == problem.quantities[type(problem.aim)]]
     failed = own["status"] == "failed"
     flagged = {"n_unconverged": own["status"] == "unconverged", "n_failed": failed}
@@ -84,51 +105,109 @@ def summary(problem: Problem, rows: pd.DataFrame) -> dict[str, float]:
 
 
 class SearchGoals(Goals):
-    """Carries a search's requests to the runner, and the replicates that it asked for back."""
+    """Carries a search's requests to the runner, and the replicates that it asked for back.
+
+    For power, the chosen design is then run under the null. If its test rejects too often, the second search takes
+    over, in which every design's power is corrected for its own type I error.
+    """
 
     def __init__(
-        self, design: Design, problem: Problem, search: DesignSearch, places: list[int], console: Console
+        self, design: Design, problem: Problem, searches: list[DesignSearch], places: np.ndarray, console: Console
     ) -> None:
         super().__init__(design)
-        self.problem, self.search, self.places, self.console = problem, search, places, console
-        self.stage = ""
-        self.steps = search.steps()
+        self.problem, self.searches, self.places, self.console = problem, searches, places, console
+        self.search, self.is_corrected, self.stage = searches[0], False, ""
         self.summaries: dict[int, dict[str, float]] = {}
+        self.fits: dict[int, int] = {}
+        self.rounds = self._rounds()
 
     def first_round(self, cells: list[int]) -> dict[int, int]:
-        self.cells = [cells[place] for place in self.places]
-        return self._ask(next(self.steps))
+        self.cells, self.null_cells = np.split(np.array(cells)[self.places], [len(self.problem.scenarios)])
+        return next(self.rounds)
 
     def next_round(self, store: Store, reached: dict[int, int]) -> dict[int, int]:
-        readings, measure = {}, self.problem.aim.measure
-        for candidate, replicates in self.asked.items():
-            row = self.summaries[candidate] = summary(self.problem, self._rows(store, candidate, replicates))
-            readings[candidate] = Reading(row[measure], row[f"{measure}_mcse"], len(replicates), int(row["n_failed"]))
         try:
-            return self._ask(self.steps.send(readings))
+            return self.rounds.send(store)
         except StopIteration:
             return {}
 
     def plan(self, store: Store) -> Plan:
         problem, choice = self.problem, self.search.choice
-        rows = self._rows(store, choice.candidate, choice.replicates)
         prospects = None
         if problem.pilot.draws and np.isfinite(choice.reading.value + choice.reading.mcse):
+            rows = _rows(store, self.cells[0, choice.candidate], choice.replicates)
             own, drawn = (rows[rows["quantity"] == name] for name in (problem.quantities[type(problem.aim)], "draw"))
             numbers = drawn.set_index("replicate")["estimate"]
             prospects = outlook(
                 problem.aim, problem.pilot.draws, terms(own, problem.aim.term), numbers, self.search.seed
             )
+        each = self._scenarios(store, choice.candidate, choice.replicates, with_nulls=bool(problem.under_null))
         simulated = pd.DataFrame.from_dict(self.summaries, orient="index")
-        return Plan(problem, self.search, simulated, summary(problem, rows), prospects)
+        return Plan(problem, self.search, simulated, self._worst(each), prospects, each, sum(self.fits.values()))
 
-    def _ask(self, asked: dict[int, range]) -> dict[int, int]:
-        self.asked = asked
-        if self.stage != self.search.stage:
-            self.stage = self.search.stage
-            self.console.print(f"{self.stage}: {counted(len(asked), 'design')}.")
-        return {self.cells[candidate]: replicates.stop for candidate, replicates in asked.items()}
+    def _rounds(self) -> _Rounds:
+        yield from self._carry()
+        if self.problem.under_null:
+            (candidate, replicates, _), alpha = self.search.choice, self.problem.aim.alpha
+            store = yield self._ask("Checking the type I error", {candidate: replicates}, self.null_cells)
+            worst = self._worst(self._scenarios(store, candidate, replicates, with_nulls=True))
+            if worst["type_i_error"] > alpha + _SES_TO_BE_INFLATED * np.sqrt(alpha * (1 - alpha) / replicates.stop):
+                self.console.print("The test rejects too often, so its power will be corrected for that.")
+                self.search, self.is_corrected, self.summaries = self.searches[1], True, {}
+                yield from self._carry()
 
-    def _rows(self, store: Store, candidate: int, replicates: range) -> pd.DataFrame:
-        rows = pd.concat(store.frames(self.cells[candidate], replicates=replicates.stop), ignore_index=True)
-        return rows[rows["replicate"] >= replicates.start]
+    def _carry(self) -> _Rounds:
+        steps, readings, measure = self.search.steps(), None, self.problem.aim.measure
+
+        def reading(row: dict[str, float], fits: int) -> Reading:
+            return Reading(row[measure], row[f"{measure}_mcse"], fits, int(row["n_failed"]))
+
+        while True:
+            try:
+                asked = steps.send(readings)  # type: ignore[arg-type]
+            except StopIteration:
+                return
+            cells = np.vstack([self.cells, self.null_cells]) if self.is_corrected else self.cells
+            store, readings = (yield self._ask(self.search.stage, asked, cells)), {}
+            for candidate, replicates in asked.items():
+                each = self._scenarios(store, candidate, replicates, with_nulls=self.is_corrected)
+                self.summaries[candidate] = worst = self._worst(each)
+                scenarios = tuple(reading(row, len(replicates)) for row in each)
+                readings[candidate] = reading(worst, len(replicates))._replace(scenarios=scenarios)
+
+    def _ask(self, stage: str, asked: dict[int, range], cells: np.ndarray) -> dict[int, int]:
+        if self.stage != stage:
+            self.stage = stage
+            self.console.print(f"{stage}: {counted(len(asked), 'design')}.")
+        goals = {int(cell): asked[candidate].stop for candidate in asked for cell in cells[:, candidate]}
+        self.fits |= {cell: max(goal, self.fits.get(cell, 0)) for cell, goal in goals.items()}
+        return goals
+
+    def _scenarios(
+        self, store: Store, candidate: int, replicates: range, *, with_nulls: bool
+    ) -> list[dict[str, float]]:
+        problem, aim = self.problem, self.problem.aim
+        each = [summary(problem, _rows(store, cell, replicates)) for cell in self.cells[:, candidate]]
+        for row, cell in zip(each, self.null_cells[:, candidate], strict=True) if with_nulls else ():
+            # A correction takes part in choosing, so it needs fresh replicates too.
+            null = summary(problem, _rows(store, cell, replicates if self.is_corrected else range(replicates.stop)))
+            row |= {"type_i_error": null["power"], "type_i_error_mcse": null["power_mcse"]}
+            if self.is_corrected and isinstance(aim, Power):
+                corrected = aim.at_true_size(row["power"], row["power_mcse"], null["power"], null["power_mcse"])
+                row |= {"uncorrected_power": row["power"], "power": corrected[0], "power_mcse": corrected[1]}
+        return each
+
+    def _worst(self, each: list[dict[str, float]]) -> dict[str, float]:
+        """The scenario that is furthest from the aim, with the most troubles and the greatest type I error of any."""
+        aim = self.problem.aim
+        worst = dict(each[int(np.argmax([aim.badness(aim.to_scale(row[aim.measure])) for row in each]))])
+        worst |= {name: max(row[name] for row in each) for name in worst if name.startswith("n_")}
+        if "type_i_error" in worst:
+            most = each[int(np.argmax([row["type_i_error"] for row in each]))]
+            worst |= {name: most[name] for name in ("type_i_error", "type_i_error_mcse")}
+        return worst
+
+
+def _rows(store: Store, cell: int, replicates: range) -> pd.DataFrame:
+    rows = pd.concat(store.frames(cell, replicates=replicates.stop), ignore_index=True)
+    return rows[rows["replicate"] >= replicates.start]

@@ -1,7 +1,7 @@
 """A planning problem, in terms that are the same for any study: what is known, and the designs to choose from."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
@@ -10,8 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
+from ..analysis.measures.own import OwnMeasures
+from ..analysis.measures.rules import Rules
 from ..definition import INTERVAL, Study
 from ..errors import InputError
+from ..io.levels import Levels
 from ..io.numbers import significant
 from ..io.wording import money
 from .aims import Aim
@@ -93,7 +96,7 @@ class Choices:
         self.costs = np.array([float(f"{cost:.10g}") for cost in self.costs])
 
     def describe(self, candidate: int) -> str:
-        return self.words(**self.efforts.loc[candidate])
+        return self.words(**self.efforts.loc[[candidate]].to_dict("records")[0])
 
     def require_affordable(self, budget: float | None) -> None:
         if budget is not None and budget < (least := self.costs.min()):
@@ -130,3 +133,9 @@ class Problem:
     pace: Pace
     assumptions: str
     aside: Aside | None = None
+    scenarios: Sequence[Levels] = ({},)
+    """Further levels. A design must meet the target with each."""
+    under_null: Sequence[Levels] = ()
+    """For power: each scenario with its effect taken away."""
+    rules: Rules = field(default_factory=Rules)
+    own_measures: OwnMeasures = field(default_factory=dict)

@@ -24,7 +24,7 @@ _COSTS_AROUND = 4.0
 def write_report(plan: PlanFindings, path: Path) -> None:
     problem, table = plan.problem, plan.table
     aim, efforts = problem.aim, [*problem.choices.efforts, "cost"]
-    digits = {"cost": 6, **problem.choices.digits, **dict.fromkeys(_PREDICTED, 3)}
+    digits = {"cost": 6, **problem.choices.digits, **dict.fromkeys((*_PREDICTED, "uncorrected_power"), 3)}
 
     def tidy(rows: pd.DataFrame) -> pd.DataFrame:
         return rounded(rows, {name: count for name, count in digits.items() if name in rows})
@@ -62,10 +62,13 @@ def write_report(plan: PlanFindings, path: Path) -> None:
 
     page.section("Assumptions")
     page.text(f"{problem.choices.prices} {problem.assumptions}")
-    page.table(rounded(problem.pilot.table(), dict.fromkeys(("value", "lower", "upper"), 3)), "With 95% intervals")
+    if problem.pilot.values:
+        page.table(rounded(problem.pilot.table(), dict.fromkeys(("value", "lower", "upper"), 3)), "With 95% intervals")
 
     page.section("Simulations")
-    measured = [*efforts, *plan.simulated]
+    measured = [*efforts, *(name for name in plan.confirmed if table[name].notna().any())]
+    if len(plan.in_each_scenario) > 1:
+        page.table(plan.scenarios, "The recommendation in each scenario")
     page.table(tidy(table.loc[table["recommended"], measured]), "The recommendation, on fresh replicates")
     page.table(tidy(table.loc[table["n_fits"] > 0, measured]), "Every design that was simulated", folded=True)
     page.write(path)

@@ -1,5 +1,6 @@
 """A finished plan: its recommendation in words, and its table of every candidate."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
@@ -8,7 +9,9 @@ import numpy as np
 import pandas as pd
 
 from ..definition import INTERVAL
+from ..io.levels import as_column, describe
 from ..io.wording import amount, money, percent
+from ..store.layout import column_name
 from .aims import IntervalWidth
 from .chance import LIKELY, Outlook
 from .problem import Problem
@@ -37,6 +40,9 @@ class PlanFindings:
     """The recommended design's measures, from fresh replicates alone."""
     outlook: Outlook | None
     """None without a pilot."""
+    in_each_scenario: Sequence[dict[str, float]] = ()
+    """The same, of which `confirmed` is the worst."""
+    all_fits: int = 0
 
     @property
     def design(self) -> pd.Series:
@@ -56,14 +62,26 @@ class PlanFindings:
             return "failing"
         if self.succeeded:
             return "best" if aim.target is None else "met"
-        is_close = abs(abs(reading.value) - aim.target) < 2 * reading.mcse if aim.target else False
+        value = abs(reading.value) if aim.is_signed else reading.value
+        is_close = aim.target is not None and abs(value - aim.target) < 2 * reading.mcse
         return (
             "unconfirmed" if is_close or search.good_enough(search.cautious())[search.eligible].any() else "impossible"
         )
 
     @property
     def fits(self) -> int:
-        return int(self.search.reached.sum())
+        return self.all_fits or int(self.search.reached.sum())
+
+    @property
+    def scenarios(self) -> pd.DataFrame:
+        """The recommended design's measures in each scenario, beside the levels that tell them apart."""
+        levels = pd.DataFrame(
+            {name: as_column([one[name] for one in self.problem.scenarios]) for name in self.problem.scenarios[0]}
+        )
+        varied = levels.loc[:, levels.nunique() > 1].rename(columns=column_name)
+        return pd.concat(
+            [varied, pd.DataFrame(self.in_each_scenario).dropna(axis="columns", how="all")], axis="columns"
+        )
 
     @cached_property
     def table(self) -> pd.DataFrame:
@@ -73,7 +91,7 @@ class PlanFindings:
         smooth = search.surfaces.mean(0)
         ends = np.sort(aim.from_scale(np.quantile(search.surfaces, INTERVAL, axis=0)), axis=0)
         table = table.assign(predicted=aim.from_scale(smooth), predicted_lower=ends[0], predicted_upper=ends[1])
-        simulated = self.simulated.copy()
+        simulated = self.simulated.reindex(columns=list(self.confirmed))
         simulated.loc[chosen] = pd.Series(self.confirmed)
         counts = [name for name in simulated if name.startswith("n_")]
         table = table.join(simulated).fillna(dict.fromkeys(counts, 0)).astype(dict.fromkeys(counts, int))
@@ -112,10 +130,26 @@ class PlanFindings:
             f"That figure is from {reading.fits:,} fresh replicates (Monte Carlo SE {aim.shown(reading.mcse, 2)}). "
             f"In all, {self.fits:,} fits went to {len(self.simulated):,} of {len(self.table):,} designs."
         ]
-        kinds = [kind for kind in self.problem.quantities if kind is not type(aim) and kind.measure in self.confirmed]
+        kinds = [
+            kind
+            for kind in self.problem.quantities
+            if kind is not type(aim) and np.isfinite(self.confirmed.get(kind.measure, np.nan))
+        ]
         others = [f"{kind.label} {kind.shown(self.confirmed[kind.measure], 2)}" for kind in kinds]
-        if "coverage" in self.confirmed:
+        if np.isfinite(self.confirmed.get("coverage", np.nan)) and aim.measure != "coverage":
             others.append(f"coverage {amount(self.confirmed['coverage'], 2, is_share=True)}")
+        if "type_i_error" in self.confirmed:
+            rate, error = (
+                amount(self.confirmed[name], 2, is_share=True) for name in ("type_i_error", "type_i_error_mcse")
+            )
+            said.append(
+                f"Its type I error is {rate} (Monte Carlo SE {error}), against an alpha of {100 * aim.alpha:g}%."
+            )
+        if len(self.in_each_scenario) > 1:
+            table = self.scenarios
+            worst = table.iloc[[int(np.argmax(aim.badness(aim.to_scale(table[aim.measure]))))]]
+            levels = worst.drop(columns=list(self.confirmed), errors="ignore").to_dict("records")[0]
+            said.append(f"These are for the worst of {len(table)} scenarios, which is {describe(levels)}.")
         if others:
             said.append(f"The design's other measures: {', '.join(others)}.")
         if prospects:
@@ -137,6 +171,12 @@ class PlanFindings:
         if doubts := ", and ".join(self.doubts):
             advice = "Extend it, or state the values that you want to plan for."
             found.insert(0, f"The pilot is too small to plan from: {doubts}. {advice}")
+        if "uncorrected_power" in self.confirmed:
+            raw = amount(self.confirmed["uncorrected_power"], 3, is_share=True)
+            found.append(
+                "This test rejects true nulls too often, so each design's power is what it would be at a true alpha. "
+                f"As it stands the test rejects {raw} of the time here. Analyse with a better one, or a stricter alpha."
+            )
         covered = self.confirmed.get("coverage", 1) + 2 * self.confirmed.get("coverage_mcse", 0)
         if isinstance(self.problem.aim, IntervalWidth) and covered < _LEAST_COVERAGE:
             found.append(
@@ -189,7 +229,8 @@ class PlanFindings:
         else:
             merit, limit = badness, badness[chosen] + _NEAR_IN_MEASURE
         order = np.argsort(merit, kind="stable")
-        distinct = self.problem.choices.efforts.iloc[[chosen, *order[fit[order]]], 1:].drop_duplicates().index[1:]
+        kinds = self.problem.choices.efforts.iloc[[chosen, *order[fit[order]]], 1:].assign(**{" ": 0})
+        distinct = kinds.drop_duplicates().index[1:]
         return distinct[: np.clip((merit[distinct] <= limit).sum(), _FEWEST_ALTERNATIVES, _MOST_ALTERNATIVES)]
 
     def _edges(self) -> list[str]:

@@ -30,6 +30,8 @@ class Reading(NamedTuple):
     mcse: float
     fits: int
     failed: int
+    scenarios: tuple[Reading, ...] = ()
+    """Where there are several, each one's; and this is the worst of them."""
 
 
 class Confirmation(NamedTuple):
@@ -163,10 +165,21 @@ class DesignSearch:
         self.readings |= readings
         sound = np.array([is_sound(reading) for reading in self.readings.values()])
         self.shunned = ~sound[cdist(self.points, self.points[list(self.readings)]).argmin(1)]
-        usable = {c: reading for c, reading in self.readings.items() if np.isfinite(reading.value + reading.mcse)}
+        generator = np.random.default_rng([self.seed, self.reached.sum()])
+        by_scenario = zip(*(reading.scenarios or (reading,) for reading in self.readings.values()), strict=True)
+        surfaces = np.array(
+            [self._surfaces(dict(zip(self.readings, own, strict=True)), generator) for own in by_scenario]
+        )
+        self.surfaces = np.take_along_axis(surfaces, self.aim.badness(surfaces).argmax(0)[None], 0)[0]
+
+    def _surfaces(self, readings: dict[int, Reading], generator: np.random.Generator) -> np.ndarray:
+        usable = {c: reading[:3] for c, reading in readings.items() if np.isfinite(reading.value + reading.mcse)}
         if not usable:
-            raise StudyError("No design that was tried gave usable fits. Are the values and the ranges as you meant?")
-        values, mcse, fits, _ = np.array(list(usable.values())).T
+            raise StudyError(
+                f"No design that was tried gave usable fits, or they have no {self.aim.label}. Are the values and "
+                "the ranges as you meant? A bias needs a true value, and power a p-value or an interval and a null."
+            )
+        values, mcse, fits = np.array(list(usable.values())).T
         scaled, spread = self.aim.to_scale(values), self.aim.error_on_scale(values, mcse) ** 2 * fits
         # A standard error from a few replicates is itself noisy, so it leans on the others'.
         spread = (fits * spread + _POOLED_REPLICATES * spread.mean()) / (fits + _POOLED_REPLICATES)
@@ -174,8 +187,7 @@ class DesignSearch:
         badness = self.aim.badness(scaled)
         level = badness.min() if self.aim.target is None else max(self.aim.to_scale(self.aim.target), badness.min())
         errors = np.sqrt(spread / fits + _MISFIT**2 + (_MISFIT_FAR_AWAY * (badness - level)) ** 2)
-        generator = np.random.default_rng([self.seed, self.reached.sum()])
-        self.surfaces = self.surrogate.sample(np.array(list(usable)), scaled, errors, _SURFACES, generator)
+        return self.surrogate.sample(np.array(list(usable)), scaled, errors, _SURFACES, generator)
 
 
 def is_sound(reading: Reading) -> bool:
@@ -184,10 +196,11 @@ def is_sound(reading: Reading) -> bool:
 
 
 def _coordinates(efforts: pd.DataFrame) -> np.ndarray:
-    """Log effort from -1 to 1, for each variable that varies. A choice of two kinds lies at the two ends."""
-    columns = [
-        np.log(column.to_numpy(float)) if pd.api.types.is_numeric_dtype(column) else pd.factorize(column)[0]
-        for _, column in efforts.items()
-        if column.nunique() > 1
-    ]
+    """Log effort from -1 to 1, for each variable that varies. Each kind but the first has a variable of its own."""
+    columns: list[np.ndarray] = []
+    for _, column in efforts.loc[:, efforts.nunique() > 1].items():
+        if column.dtype.kind in "iuf":
+            columns.append(np.log(column.to_numpy(float)) if column.min() > 0 else column.to_numpy(float))
+        else:
+            columns += [1.0 * (column == kind).to_numpy() for kind in column.unique()[1:]]
     return np.stack([2 * (c - c.min()) / np.ptp(c) - 1 for c in columns] or [np.zeros(len(efforts))], axis=1)

@@ -20,7 +20,7 @@ from ..store.reading import Store
 from ..store.records import Outcome
 from ..store.writing import StoreWriter, event
 from .batches import Finished
-from .recomputing import MOST_SECONDS, Recomputation
+from .recomputing import Recomputation
 from .recording import circumstances
 
 
@@ -34,8 +34,18 @@ class Consent:
     """As typed, for a refusal to repeat; blank from Python."""
     overwrite: bool = False
     """Whether figures may replace files that no run drew."""
+    has_more_jobs: bool = False
+    """Whether this command will add to the same store again, so that a redo is not over when this run is."""
+    elsewhere: Collection[str] = ()
+    """The methods that only its other jobs have."""
     is_cache: bool = False
     """Whether the store only saves time, so that whatever has changed is simply done again."""
+
+    def for_job(self, designs: Sequence[Design], place: int) -> Consent:
+        """For one of a command's jobs, which need not have every method that is named."""
+        of_others = {name for design in designs for name in design.methods} - designs[place].methods.keys()
+        later = [design.out for design in designs[place + 1 :]]
+        return replace(self, elsewhere=of_others, has_more_jobs=designs[place].out in later)
 
     def carrying_on(self, redo: Collection[str], keep: Collection[str]) -> str:
         chosen = {"redo": list(dict.fromkeys(redo)), "keep": [name for name in dict.fromkeys(keep) if name not in redo]}
@@ -51,7 +61,9 @@ class Agreement:
         self.design = self._as_given = design
         self.store, self.consent = store, consent
         for name in (*consent.redo, *consent.keep):
-            require_known(name, [SIMULATOR, *design.methods], "name to redo or keep")
+            require_known(name, [SIMULATOR, *design.study.methods], "name to redo or keep")
+            if name not in (SIMULATOR, *design.methods, *consent.elsewhere):
+                raise InputError(f"To redo or keep {name}, include it in this run's methods.")
         if both := set(consent.redo).intersection(consent.keep):
             raise InputError(f"Choose one of --redo and --keep for {both.pop()}.")
         self.stored: dict[str, Any] = store.attrs["fingerprints"] if store else {"methods": {}}
@@ -65,7 +77,7 @@ class Agreement:
         self._objections: dict[str, list[str]] = {}
         self._is_retrying: set[str] = set()
         self._has_new_checksums = False
-        self._files_read: Mapping[str, Mapping[str, str | None]] = {}
+        self._files_read: Mapping[str, str | None] = {}
         misfits = self._align() if store else []
         self._has_other_cells = bool(misfits)
         if self.held:
@@ -110,10 +122,9 @@ class Agreement:
         plain = [name for name, method in methods.items() if method.one_at_a_time]
         again.sample(plain, [name for name in methods if name not in plain])
         simulator, others = self.changes[SIMULATOR], [name for name in self.held if name not in self.redone]
-        if simulator.edits and SIMULATOR not in self.kept and not again.changed_data:
-            is_whole = again.everything(others, data_only=True)
-            if not is_whole and not again.changed_data:
-                self._object(SIMULATOR, [*simulator.edits, _TOO_MANY])
+        is_to_simulate = simulator.edits and SIMULATOR not in self.kept and not again.changed_data
+        if is_to_simulate and (left := again.everything(others, data_only=True)) and not again.changed_data:
+            self._object(SIMULATOR, [*simulator.edits, again.obstacle(left.pop())])
         # Data that differ, or cannot be compared, may yet give the same estimates.
         is_calibrating = self.design.is_calibration and simulator.edits
         doubted = others if again.changed_data or is_calibrating else again.undiagnosed if simulator.edits else []
@@ -122,14 +133,17 @@ class Agreement:
         edited = [name for name in methods if self._changes(name).edits and name not in self.consent.keep]
         drifted = [name for name in methods if self._changes(name).drift or simulator.drift]
         unfinished = set(doubted) - methods.keys()
-        if not self._blame(again, methods):
-            whole = sorted({*edited, *doubted} - unfinished)
-            unfinished |= set() if again.everything(whole) else set(whole)
-            again.everything([name for name in drifted if name not in whole], must_finish=False)
-        if not self._blame(again, methods):
-            for name in unfinished:
-                part = SIMULATOR if name in doubted else name
-                self._object(part, [*self.changes[part].edits, *filter(None, [again.changed_data]), _TOO_MANY])
+        self._blame(again, methods)
+        if SIMULATOR not in self._objections:
+            settled = self._objections.keys() | self.kept.keys()
+            whole = sorted({*edited, *doubted} - unfinished - settled)
+            unfinished |= again.everything(whole)
+            if not self._blame(again, methods):
+                again.everything([name for name in drifted if name not in {*whole, *settled}], must_finish=False)
+        self._blame(again, methods)
+        for name in unfinished - self._objections.keys():
+            part = SIMULATOR if name in doubted else name
+            self._object(part, [*self.changes[part].edits, *filter(None, [again.changed_data]), again.obstacle(name)])
         self._settle()
         for name in methods.keys() & self.changes.keys():
             if self.changes[name].edits or simulator.edits or again.comparisons[name].has_mended:
@@ -160,10 +174,10 @@ class Agreement:
         now = design.identity
         record |= {name: now[name] for name in ("seed", "mode", "level")} | {"unkeyed": dict(design.keys.unkeyed)}
         record["unrepeatable"] = list(design.study.unrepeatable)
-        record[SIMULATOR] = self._updated(record[SIMULATOR] if self.held else {}, now[SIMULATOR], "")
+        record[SIMULATOR] = self._updated(record[SIMULATOR] if self.held else {}, now[SIMULATOR])
         for name, part in now["methods"].items():
             earlier = record["methods"].get(name, {})
-            record["methods"][name] = {"entries": list(entries), "made_with": []} | self._updated(earlier, part, name)
+            record["methods"][name] = {"entries": list(entries), "made_with": []} | self._updated(earlier, part)
         if self._has_new_checksums:
             record["methods"] = {name: part | {"entries": list(entries)} for name, part in record["methods"].items()}
         return {"fingerprints": record, "history": history}
@@ -176,14 +190,11 @@ class Agreement:
     def _start_afresh(self) -> None:
         self.design, self.held, self.levels, self.changes, self.kept = self._as_given, [], {}, {}, {}
 
-    def _updated(self, earlier: Part, now: Part, name: str) -> Part:
-        files = {
-            path: digest for path, digest in self._files_now(earlier).items() if digest or not earlier["files"][path]
-        }
-        read = {
-            relative_path(Path(path), self.design.folder): one for path, one in self._files_read.get(name, {}).items()
-        }
-        return earlier | now | {"files": read | files}
+    def _updated(self, earlier: Part, now: Part) -> Part:
+        files = {relative_path(Path(path), self.design.folder): digest for path, digest in self._files_read.items()}
+        for part in (self.stored[SIMULATOR], earlier) if self.held else ():
+            files |= {path: one for path, one in self._files_now(part).items() if one or not part["files"][path]}
+        return earlier | now | {"files": files}
 
     def _files_now(self, part: Part) -> dict[str, str | None]:
         return {path: was and file_digest(self.design.folder / path) for path, was in part.get("files", {}).items()}
@@ -277,9 +288,6 @@ class Agreement:
                 self._start_afresh()
             return
         raise InputError(_refusal(self.design.out, self._objections, parts, self.consent, can_keep=can_keep))
-
-
-_TOO_MANY = f"what is stored cannot all be recomputed in {MOST_SECONDS} seconds, to show that this changes nothing"
 
 
 def _refusal(

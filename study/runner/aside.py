@@ -9,13 +9,13 @@ import warnings
 from collections.abc import Callable, Mapping
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import cloudpickle
 import jax
 
 from ..engines.computing import computing
-from ..errors import StudyError
+from ..errors import InputError, StudyError
 from .hosting import Host
 from .launching import changes_since_preloading, without_main_script
 
@@ -43,10 +43,13 @@ class Aside:
         """`function(fitter, *arguments)`, there."""
         try:
             self._pool = self._pool or self._start()
-            return self._pool.submit(_call, function, *arguments).result(seconds)
+            answer, mistake = self._pool.submit(_call, function, *arguments).result(seconds)
         except (TimeoutError, BrokenProcessPool) as error:
             self.__exit__()
             raise CutShortError from error
+        if mistake:
+            raise InputError(mistake)
+        return cast(Answer, answer)
 
     def _start(self) -> ProcessPoolExecutor:
         changes = changes_since_preloading()
@@ -70,14 +73,17 @@ def _settle(pickled_fitter: bytes, environment: Mapping[str, str]) -> None:
     os.environ.update(environment)
     jax.config.update("jax_platforms", "cpu")
     _held["host"] = Host(time.time())
-    with computing():
+    with computing(), _held["host"].running():
         _held["fitter"] = cloudpickle.loads(pickled_fitter)
 
 
-def _call(function: Callable[..., Any], *arguments: Any) -> Any:
+def _call(function: Callable[..., Any], *arguments: Any) -> tuple[Any, str]:
+    """A mistake comes back as text, since the pool would format its traceback, which patsy's frames break."""
     host = _held["host"]
     try:
-        with computing(), host.running(""), warnings.catch_warnings(action="ignore"):  # the run counts them
-            return function(_held["fitter"], *arguments)
+        with computing(), host.running(), warnings.catch_warnings(action="ignore"):  # the run counts them
+            return function(_held["fitter"], *arguments), ""
+    except InputError as error:
+        return None, str(error)
     finally:
         host.report_children()

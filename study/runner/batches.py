@@ -63,5 +63,5 @@ class Finished(NamedTuple):
     """Fits made once the code was compiled, which took `timed_seconds`."""
     timed_seconds: float = 0
     machine: str = ""
-    files: Mapping[str, Mapping[str, str | None]] = {}
-    """The hashes of those read by the method, and by the simulator under the blank name."""
+    files: Mapping[str, str | None] = {}
+    """The hashes of those that the study has read, by path. None marks one that it also writes."""

@@ -26,7 +26,7 @@ from .aside import Aside
 from .backlog import Backlog, spans_where
 from .batches import Span
 from .dispatch import Dispatcher, Receiver, deferring_signals
-from .fitting import Fitter
+from .fitting import fitter_of
 from .forecast import forecast
 from .goals import Goals
 from .joined import JoinedSite
@@ -47,7 +47,7 @@ class Campaign:
     def __init__(self, design: Design, console: Console, consent: Consent | None = None) -> None:
         self.design, self.console, self.consent = design, console, consent or Consent()
         _ = design.identity  # before any of the study's code runs, and perhaps fills a cache
-        self.fitter = Fitter(design.study, design.methods, design.keys, calibrate=design.is_calibration)
+        self.fitter = fitter_of(design)
         self.site = _site(design)
         self.fits_done = 0
         self.resources = ExitStack()
@@ -88,8 +88,9 @@ class Campaign:
                 reached |= wanted
                 wanted = goals.next_round(writer.reader(), wanted)
                 check_signals()
-            record = writer.attrs["fingerprints"]
-            writer.record(fingerprints={key: value for key, value in record.items() if key != "redoing"})
+            if not self.consent.has_more_jobs:
+                record = writer.attrs["fingerprints"]
+                writer.record(fingerprints={key: value for key, value in record.items() if key != "redoing"})
             return writer.reader()
 
     def open(self, writer: StoreWriter) -> list[int]:
@@ -117,7 +118,7 @@ class Campaign:
         )
         agreement.vouch(writer)
         if design.keys != self.fitter.keys:
-            self.fitter = Fitter(design.study, design.methods, design.keys, calibrate=design.is_calibration)
+            self.fitter = fitter_of(design)
             pickled = pickle_with_users_files(self.fitter)
         self._equip(pickled, attributes["fingerprints"])
         self._tell(agreement, writer.found)
@@ -126,8 +127,7 @@ class Campaign:
     def _agree(self, store: Store | None) -> Agreement:
         agreement = Agreement(self.design, store, self.consent)
         design = self.design = agreement.design
-        methods = agreement.examined() | dict(design.methods)
-        self.fitter = Fitter(design.study, methods, design.keys, calibrate=design.is_calibration)
+        self.fitter = fitter_of(design, agreement.examined())
         return agreement
 
     def _is_worth_examining(self, agreement: Agreement) -> bool:
@@ -187,9 +187,9 @@ class Campaign:
                 'for each size, which takes seconds. Pad the data to one size and mask the padding: see "Data of '
                 'unequal size" in the manual.'
             )
-        if self.design.until and all(outlines.values()):
-            reported = sorted({name for outline in outlines.values() for name in outline})
-            for quantity in self.design.until.quantities:
+        reported = sorted({name for outline in outlines.values() for name in outline})
+        for quantity in self.design.until.quantities if self.design.until and all(outlines.values()) else ():
+            if "=" not in quantity:  # the values of a categorical result are not known yet
                 require_known(quantity, reported, "until.quantity")
         return outlines
 
@@ -217,6 +217,7 @@ class Campaign:
         return {
             "config": self.design.stored_config,
             "versions": earlier | versions,
+            "nulls": {name: float(null) for name, null in self.design.study.nulls.items()},
             "devices": stored.get("devices", []),
             **({"calibration": stored.get("calibration", {}) | scopes} if scopes else {}),
         }

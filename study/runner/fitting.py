@@ -8,20 +8,21 @@ import time
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import cache, partial
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import numpy as np
 
-from ..definition import Estimate, Estimates, Method, Study, next_fit, unmasked
+from ..definition import LEVEL, Asked, Estimate, Estimates, Method, Study, asked, next_fit, unmasked
 from ..design.loading import explain
 from ..design.seeds import Keys
 from ..engines.lanes import lanes_for
 from ..errors import InputError
 from ..io.levels import Levels
+from ..store.categories import category_summaries
 from ..store.records import STATISTICS, STATUS, Outcome, Results
 from .batches import Batch, Finished, Span, count_fits
 from .calibration import Calibration
@@ -29,12 +30,16 @@ from .checksums import checksums
 from .reasons import Reasons, reasons_in
 from .simulation import Simulated, Simulator, Structure, as_keys, concatenate, structure_of
 
+if TYPE_CHECKING:
+    from ..design.resolving import Design  # it loads Hydra, which workers do not need
+
 Summaries = dict[str, np.ndarray]
 """For each quantity, (statistic, replicate) or (unit, statistic, replicate)."""
 
 
 _FOR_DEVELOPERS = (DeprecationWarning, PendingDeprecationWarning, ImportWarning, ResourceWarning)
 _MOST_WARNINGS_A_FIT = 5
+_SECONDS_WORTH_FITTING_SINGLY = 0.02  # after one error, a whole group is fitted again
 _SECONDS_TO_READ_A_MODEL = 10
 
 
@@ -45,8 +50,6 @@ class Observer(NamedTuple):
     """Before each piece of work."""
     begin: Callable[[list[Span], float], None] = lambda group, grace: None
     """Before each part of it that has the time limit to itself, with any further seconds that it may take."""
-    running: Callable[[str], AbstractContextManager[Any]] = nullcontext
-    """Around the code of this method; the simulator's name is blank."""
 
 
 class Fitted(NamedTuple):
@@ -54,21 +57,26 @@ class Fitted(NamedTuple):
     reasons: Reasons
     warnings: Mapping[int, str]
     checksums: np.ndarray
+    categorical: list[str]
 
 
 class Fitter:
     """Everything that a worker needs to know about a study. Use it inside `computing()`."""
 
-    def __init__(self, study: Study, methods: Mapping[str, Method], keys: Keys, *, calibrate: bool = False) -> None:
+    def __init__(
+        self, study: Study, methods: Mapping[str, Method], keys: Keys, level: float = LEVEL, *, calibrate: bool = False
+    ) -> None:
         self.study, self.methods, self.keys = study, methods, keys
+        self.asked = Asked(level, dict(study.nulls))
         self.simulator = Simulator(study.simulate, keys)
         self.calibrations = {name: Calibration(name, methods[name], self.simulator) for name in methods if calibrate}
         self._compiled: set[tuple[str, Structure]] = set()
+        self._slow: set[tuple[str, Structure]] = set()
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Workers get only the code that they run, and compile it for themselves."""
         study = replace(self.study, methods=self.methods, check=None, figures=())
-        return partial(Fitter, calibrate=bool(self.calibrations)), (study, self.methods, self.keys)
+        return partial(Fitter, calibrate=bool(self.calibrations)), (study, self.methods, self.keys, self.asked.level)
 
     def width(self, method: str, levels: Levels, *, on_gpu: bool = False) -> int:
         """How many replicates must be fitted together."""
@@ -80,16 +88,15 @@ class Fitter:
 
     def run(self, batch: Batch, *, on_gpu: bool = False, observer: Observer | None = None) -> Finished:
         observer = observer or Observer()
-        method, levels = self.methods.get(batch.method), batch.spans[0].levels
-        with observer.running(""):
-            size = self.simulator.size(levels)
-        if batch.data_only or method is None:
+        if batch.data_only:
             return self._simulate(batch, observer)
+        method, levels = self.methods[batch.method], batch.spans[0].levels
         width = step = self.width(batch.method, levels, on_gpu=on_gpu)
-        if method.one_at_a_time and not batch.losses:
-            step = method.width(size)
+        kind = batch.method, structure_of(levels)
+        if method.one_at_a_time and not batch.losses and kind not in self._slow:
+            step = method.width(self.simulator.size(levels))
         results: list[Results] = []
-        timed_fits, timed_seconds, kind = 0, 0.0, (batch.method, structure_of(levels))
+        timed_fits, timed_seconds = 0, 0.0
         for group in _groups(batch.spans, 1 if batch.is_isolated else step, packed=on_gpu):
             observer.announce(group)
             began = time.perf_counter()
@@ -99,6 +106,8 @@ class Fitter:
                 timed_fits += max(1 if method.fits_each_alone else width, count_fits(group))
                 timed_seconds += time.perf_counter() - began
             self._compiled.add(kind)
+        if timed_seconds > _SECONDS_WORTH_FITTING_SINGLY * timed_fits > 0:
+            self._slow.add(kind)
         return Finished(_merge(results), jax.devices()[0].device_kind if on_gpu else "cpu", timed_fits, timed_seconds)
 
     def _simulate(self, batch: Batch, observer: Observer) -> Finished:
@@ -107,8 +116,7 @@ class Fitter:
             observer.announce(group)
             observer.begin(group, 0)
             try:
-                with observer.running(""):
-                    sums = checksums(self._simulated(group), batch.entries, count_fits(group))
+                sums = checksums(self._simulated(group), batch.entries, count_fits(group))
                 outcome = np.full(len(sums), Outcome.OK, np.int8)
                 results.append(
                     Results(group[0].cell, batch.method, group[0].replicates.start, outcome, {}, {}, {}, sums)
@@ -130,8 +138,7 @@ class Fitter:
         if aligned and not alone and width > 1:
             first = group[0].replicates.start - offset
             group = [group[0]._replace(replicates=range(first, first + width))]
-        with observer.running(""):
-            simulated = self._simulated(group)
+        simulated = self._simulated(group)
         words = np.concatenate([self.keys.words(span.levels, span.replicates, method) for span in group])
         if len(words) < width:
             copies = np.arange(width) % len(words)
@@ -139,22 +146,26 @@ class Fitter:
         sums = checksums(simulated.take(slice(offset, offset + count)), batch.entries, count)
         simulated = simulated if is_plain else simulated.numeric()
         warned: dict[int, str] = {}
-        with observer.running(method), _fit_by_fit(group, observer, warned) if is_plain else nullcontext():
+        with _fit_by_fit(group, observer, warned) if is_plain else nullcontext():
             if self.calibrations:
                 calibration = self.calibrations[method]
                 estimates, truth = calibration.ranks(as_keys(words[0]), simulated.take(0), group[0].levels)
             else:
                 estimates, truth = self.estimates(method, words, simulated), simulated.truth
-        summaries = {}
+        summaries, categorical = {}, []
         for name, estimate in estimates.items():
             if not np.size(estimate.estimate):
+                continue
+            if np.asarray(estimate.estimate).dtype.kind == "U":
+                summaries |= category_summaries(name, estimate.estimate, truth.get(name), estimate.converged)
+                categorical.append(name)
                 continue
             summary = summary_of(name, estimate, truth.get(name))[..., offset : offset + count]
             if summary.ndim == 2 or self.study.pools(name):
                 summaries[name] = summary
             else:
                 summaries |= dict(zip(element_names(name, np.shape(estimate.estimate)[1:]), summary, strict=True))
-        return Fitted(summaries, reasons_in(estimates, range(offset, offset + count)), warned, sums)
+        return Fitted(summaries, reasons_in(estimates, range(offset, offset + count)), warned, sums, categorical)
 
     def simulated(self, method: str, group: Sequence[Span]) -> Simulated:
         """The data sets, in the form that the method takes."""
@@ -165,7 +176,8 @@ class Fitter:
         return concatenate([self.simulator.replicates(span.levels, span.replicates) for span in group])
 
     def estimates(self, method: str, words: np.ndarray, simulated: Simulated) -> Estimates:
-        return self.scored(self.methods[method].fit(as_keys(words), simulated.data), simulated.truth)
+        with asked.set(self.asked):
+            return self.scored(self.methods[method].fit(as_keys(words), simulated.data), simulated.truth)
 
     def scored(self, estimates: Estimates, truth: Mapping[str, Any]) -> Estimates:
         on_host = {name: Estimate(*map(np.asarray, estimate)) for name, estimate in estimates.items()}
@@ -188,7 +200,8 @@ class Fitter:
             )
             return [results for attempt in tries for results in attempt]
         grades = [summary[..., STATUS, :].reshape(-1, count) for summary in fitted.summaries.values()]
-        outcome = np.concatenate([np.full((1, count), Outcome.OK), *grades]).max(axis=0).astype(np.int8)
+        outcome = np.concatenate([np.full((1, count), Outcome.OK), *grades])
+        outcome = np.nanmax(outcome, axis=0).astype(np.int8)
         results, done = [], 0
         for cell, _, replicates in group:
             lanes = slice(done, done := done + len(replicates))
@@ -198,8 +211,15 @@ class Fitter:
                 for texts in (fitted.reasons, fitted.warnings)
             )
             sums = fitted.checksums[lanes]
-            results.append(Results(cell, method, replicates.start, outcome[lanes], part, said, warned, sums))
+            results.append(
+                Results(cell, method, replicates.start, outcome[lanes], part, said, warned, sums, fitted.categorical)
+            )
         return results
+
+
+def fitter_of(design: Design, others: Mapping[str, Method] | None = None) -> Fitter:
+    methods = {**(others or {}), **design.methods}
+    return Fitter(design.study, methods, design.keys, design.config["level"], calibrate=design.is_calibration)
 
 
 def _singly(group: Sequence[Span]) -> list[Span]:
@@ -267,8 +287,9 @@ def summary_of(name: str, estimate: Estimate, truth: Any) -> np.ndarray:
     elif truth.shape != shape:
         raise InputError(f"the truth of {name} has shape {truth.shape[1:]}, but its estimate {shape[1:]}")
     graded = np.where(estimate.converged, Outcome.OK, Outcome.UNCONVERGED)
-    status = np.where(np.isfinite(estimate.estimate), graded, Outcome.FAILED)
-    statistics = {"p_value": np.nan, **estimate._asdict(), "truth": truth, "status": status}
+    is_a_test = np.isnan(estimate.estimate) & np.isfinite(estimate.p_value)
+    status = np.where(np.isfinite(estimate.estimate) | is_a_test, graded, Outcome.FAILED)
+    statistics = {**estimate._asdict(), "truth": truth, "status": status}
     summary = np.empty((len(STATISTICS), *shape))
     for row, statistic in zip(summary, STATISTICS, strict=True):
         row[...] = statistics[statistic]

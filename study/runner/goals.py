@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from ..analysis.measures.performance import MEASURES, performance
+from ..analysis.measures.rules import Rules
 from ..design.resolving import Design, Until
 from ..errors import require_known
 from ..store.reading import Store
@@ -68,7 +69,7 @@ class UntilPrecise(Goals):
 
     def _worst_mcse(self, store: Store, cell: int, replicates: int) -> float:
         """The largest among the design's methods and the targeted quantities; NaN if none is defined."""
-        rows = performance(partial(store.frames, cell, replicates=replicates))
+        rows = performance(partial(store.frames, cell, replicates=replicates), Rules.of_store(store.attrs))
         rows = rows[rows["method"].isin(list(self.design.methods))]
         if self.until.quantities:
             rows = rows[rows["quantity"].isin(self.until.quantities)]

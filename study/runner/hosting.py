@@ -4,7 +4,6 @@ import multiprocessing
 import os
 import stat
 import sys
-from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -20,15 +19,12 @@ from ..design.identity import file_digest
 from ..design.loading import is_users_file
 from .guardian import Guardian
 
-FilesRead = dict[str, dict[str, str | None]]
-"""For the simulator and each method, its files' hashes by path. None marks one that it also writes."""
-
 _MOST_FILES = 1000
 _STARTS = frozenset(
     {"subprocess.Popen", "os.posix_spawn", "os.spawn", "os.system", "os.fork", "_posixsubprocess.fork_exec"}
 )
 _WATCHED = _STARTS | {"open", "sqlite3.connect"}
-_running: ContextVar[tuple[Host, str] | None] = ContextVar("running", default=None)
+_running: ContextVar[Host | None] = ContextVar("running", default=None)
 
 
 class Host:
@@ -36,14 +32,14 @@ class Host:
 
     def __init__(self, began: float) -> None:
         self.began = began
-        self.files: FilesRead = defaultdict(dict)
+        self.files: dict[str, str | None] = {}
         self.guardian: Guardian | None = None
         self.has_new_children = False
         _prepare_process()
 
     @contextmanager
-    def running(self, part: str) -> Iterator[None]:
-        with _running.set((self, part)):
+    def running(self) -> Iterator[None]:
+        with _running.set(self):
             yield
 
     def report_children(self) -> None:
@@ -55,7 +51,7 @@ class Host:
         if self.guardian:
             self.guardian.dismiss()
 
-    def note(self, part: str, event: str, arguments: tuple[Any, ...]) -> None:
+    def note(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event in _STARTS:
             with _running.set(None):
                 self.guardian = self.guardian or Guardian()
@@ -64,14 +60,14 @@ class Host:
             words = words[0] if words else ()
             for word in words if isinstance(words, list | tuple) else [words]:
                 for name in [word, *word.split()] if isinstance(word, str) else [word]:  # such as an R script
-                    self._note_file(part, name, is_written=False)
+                    self._note_file(name, is_written=False)
         elif not str(arguments[0]).endswith((".py", ".pyc")):  # code has its fingerprint
             is_written = event == "open" and bool(arguments[2] & (os.O_WRONLY | os.O_RDWR))
-            self._note_file(part, arguments[0], is_written=is_written)
+            self._note_file(arguments[0], is_written=is_written)
 
-    def _note_file(self, part: str, name: Any, *, is_written: bool) -> None:
+    def _note_file(self, name: Any, *, is_written: bool) -> None:
         with suppress(TypeError, ValueError, OSError):  # not the name of a file
-            path, files = os.path.abspath(os.fsdecode(name)), self.files[part]  # noqa: PTH100
+            path, files = os.path.abspath(os.fsdecode(name)), self.files  # noqa: PTH100
             if is_written and path in files:
                 files[path] = None
             elif not is_written and path not in files and len(files) < _MOST_FILES and _may_be_input(path):
@@ -82,7 +78,7 @@ class Host:
 
 
 def _may_be_input(path: str) -> bool:
-    return not path.startswith(_system_folders()) and is_users_file.__wrapped__(path)
+    return not path.startswith(_system_folders()) and ".dist-info" not in path and is_users_file.__wrapped__(path)
 
 
 @cache
@@ -101,8 +97,8 @@ def _prepare_process() -> None:
 
 
 def _audit(event: str, arguments: tuple[Any, ...]) -> None:
-    if event in _WATCHED and (running := _running.get()):
-        running[0].note(running[1], event, arguments)
+    if event in _WATCHED and (host := _running.get()):
+        host.note(event, arguments)
 
 
 def _by_value_if_need_be(_: Any, value: Any) -> Any:

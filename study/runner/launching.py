@@ -37,7 +37,9 @@ def preloading() -> Iterator[None]:
         yield
         return
     as_dask = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1") | {
-        "PYTHONHASHSEED": "6640"
+        "PYTHONHASHSEED": "6640",
+        # It tidies up after a method's pool of processes, which is no cause for alarm.
+        "PYTHONWARNINGS": ",".join(filter(None, [os.environ.get("PYTHONWARNINGS"), "ignore:resource_tracker"])),
     }
     paths = {"PYTHONSAFEPATH": "1", "PYTHONPATH": os.pathsep.join(sys.path)}  # a file here must not hide a library
     usual = server._preload_modules

@@ -12,7 +12,7 @@ import jax
 import numpy as np
 from jax.extend.core import subjaxprs
 
-from ..definition import Estimate
+from ..definition import Estimate, asked
 from ..design.cells import each_level_once, spread
 from ..design.loading import is_own_file, user_code
 from ..design.resolving import Design
@@ -178,7 +178,8 @@ def _outline(fitter: Fitter, name: str, levels: Levels, replicate: int) -> Outli
         else:
             data, truth = fitter.simulated(name, [Span(0, levels, range(replicate, replicate + 1))]).take(0)
     with user_code(f"Method {name} fails at {describe(levels)}"):
-        shapes = method.outline(data)
+        with asked.set(fitter.asked):
+            shapes = method.outline(data)
         if calibration := fitter.calibrations.get(name):
             truth = calibration.draw(jax.random.key(0), data, levels).truth
             return {quantity: np.shape(truth[quantity]) for quantity in calibration.ranked(truth)}

@@ -28,7 +28,7 @@ def progress_display(console: Console) -> Iterator[Callable[[Backlog, int], None
         if not workers:
             outlook = "waiting for workers"
         elif seconds is None:
-            outlook = "compiling"
+            outlook = "starting or compiling"
         else:
             outlook = f"{workers} {plural(workers, 'worker')}, about {timedelta(seconds=round(seconds / workers))} left"
         text = f"{backlog.done:,} of {backlog.total:,} fits; {outlook}"

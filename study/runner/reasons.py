@@ -33,7 +33,13 @@ def reasons_in(estimates: Estimates, lanes: range) -> Reasons:
     for name, estimate in estimates.items():
         if np.all(estimate.converged) or not np.size(estimate.estimate):
             continue
-        parts = np.broadcast_arrays(estimate.estimate, estimate.converged, estimate.trouble, estimate.rhat)
+        is_number = np.asarray(estimate.estimate).dtype.kind != "U"
+        parts = np.broadcast_arrays(
+            np.where(np.isnan(estimate.estimate), estimate.p_value, estimate.estimate) if is_number else 0,
+            estimate.converged,
+            estimate.trouble,
+            estimate.rhat,
+        )
         values, converged, trouble, rhat = (part[lanes].reshape(len(lanes), -1) for part in parts)
         # A score, or a fit judged as a whole, may pass on the verdict without its code.
         trouble = np.where((trouble == Trouble.NONE) & np.isfinite(rhat), Trouble.CHAINS, trouble)

@@ -1,7 +1,7 @@
 """Judge a change by what it does: compute stored replicates again, on the workers, and compare."""
 
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Mapping
 
 import numpy as np
@@ -34,20 +34,21 @@ class Recomputation:
         levels: Mapping[int, Levels],
         ignored: Collection[str],
         is_exact: Callable[[str, Finished], bool],
-        drain: Callable[[Work, bool, Recomputation], int],
+        drain: Callable[[Work, bool, Recomputation], object],
     ) -> None:
-        """`levels` are the stored cells', by number. `drain` has work done, or only its data made, and counts it."""
+        """`levels` are the stored cells', by number. `drain` has work done, or only its data made."""
         self.store, self.levels, self.is_exact, self._drain = store, levels, is_exact, drain
         self.comparisons: dict[str, Comparison] = defaultdict(lambda: Comparison(ignored))
         self.changed_data = ""
         """Where the data were first seen to differ."""
         self.undiagnosed: set[str] = set()
         """The methods with fits whose data could not be compared."""
-        self.files: dict[str, dict[str, str | None]] = defaultdict(dict)
+        self.files: dict[str, str | None] = {}
         self.count = 0
         self._awaited: set[str] = set()
         self._began = self._seconds = self._most_seconds = 0.0
         self._data_only = False
+        self._done: Counter[str] = Counter()
 
     def sample(self, plain: Collection[str], compiled: Collection[str]) -> None:
         """Some fits of every level; for a method that must be compiled, only of cells that share one program."""
@@ -60,19 +61,25 @@ class Recomputation:
             method = next(iter(compiled))
             self._do({method: self._some(method, 1)}, _SECONDS_FOR_A_SAMPLE, data_only=True)
 
-    def everything(self, methods: Collection[str], *, data_only: bool = False, must_finish: bool = True) -> bool:
-        """Whether every fit could be compared in the time allowed. Without `must_finish`, a large sample will do."""
+    def everything(self, methods: Collection[str], *, data_only: bool = False, must_finish: bool = True) -> set[str]:
+        """Returns the methods whose fits could not all be compared. Without `must_finish`, a large sample will do."""
         work = {method: [span for cell in self.levels for span in self._spans(method, cell)] for method in methods}
-        is_done = self._do(work, _SECONDS_FOR_A_LARGE_SAMPLE, MOST_SECONDS * must_finish, data_only=data_only)
-        return is_done and all(work.values())
+        self._do(work, _SECONDS_FOR_A_LARGE_SAMPLE, MOST_SECONDS * must_finish, data_only=data_only)
+        return {method for method, spans in work.items() if not spans or self._done[method] < count_fits(spans)}
+
+    def obstacle(self, method: str) -> str:
+        """Why the method's fits could not all be compared."""
+        if not any(self._is_comparable(method, cell).any() for cell in self.levels):
+            return "the stored fits were vouched for, so there is nothing to compare with"
+        return f"what is stored cannot all be recomputed in {MOST_SECONDS} seconds, to show that this changes nothing"
 
     def accept(self, method: str, finished: Finished) -> None:
         self._awaited.discard(method)
         if self._awaited or not self._began:
             self._began = time.monotonic()  # workers have to start and compile first
-        for part, read in finished.files.items():
-            self.files[part] |= read
+        self.files |= finished.files
         for fresh in finished.results:
+            self._done[method] += len(fresh.outcome)
             where = f"{describe(self.levels[fresh.cell])} " * bool(self.levels[fresh.cell])
             self._compare_data(fresh, where)
             if not self._data_only:
@@ -102,13 +109,11 @@ class Recomputation:
         for place in np.flatnonzero(checksums_differ(stored, fresh.checksums))[:1] + fresh.start:
             self.changed_data = self.changed_data or f"at {where}replicate={place} it gives other data"
 
-    def _do(self, work: Work, seconds: float, most_seconds: float = 0, *, data_only: bool = False) -> bool:
-        work = {method: spans for method, spans in work.items() if spans}
-        self._awaited, self._began, self._data_only = set(work), 0, data_only
+    def _do(self, work: Work, seconds: float, most_seconds: float = 0, *, data_only: bool = False) -> None:
+        self._awaited = {method for method, spans in work.items() if spans}
+        self._began, self._data_only, self._done = 0, data_only, Counter()
         self._seconds, self._most_seconds = seconds, most_seconds
-        if work:
-            return self._drain(work, data_only, self) == sum(map(count_fits, work.values()))
-        return True
+        self._drain(work, data_only, self)
 
     def _some(self, method: str, most: int) -> list[Span]:
         cells = [cell for cell in self.levels if self._is_comparable(method, cell).any()]

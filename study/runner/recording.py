@@ -3,6 +3,7 @@
 import copy
 from collections import Counter
 from collections.abc import Collection
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -55,20 +56,18 @@ class Recorder:
         return False
 
     def _note_origin(self, method: str, finished: Finished) -> None:
-        files = {(part, *file) for part, read in finished.files.items() for file in read.items()}
+        files = set(finished.files.items())
         if not (news := {(method, finished.machine, finished.device), *files} - self._noted):
             return
         self._noted |= news
         record = copy.deepcopy(self.writer.attrs["fingerprints"])
         own = record["methods"][method]
         own["made_with"] = sorted({*own["made_with"], circumstances(self.design, method, finished)})
-        for part, path, digest in files & news:
-            known, name = (
-                (record[SIMULATOR] if part == "" else own)["files"],
-                relative_path(Path(path), self.design.folder),
-            )
+        # Every part gets every file, since a cache hides from all but the first that they read it.
+        for (path, digest), part in product(files & news, (record[SIMULATOR], *record["methods"].values())):
+            name = relative_path(Path(path), self.design.folder)
             # The first hash stands, so that the next run sees a file that was edited during this one.
-            known[name] = digest and known.get(name, digest)
+            part["files"][name] = digest and part["files"].get(name, digest)
         self.writer.record(fingerprints=record, devices=sorted({*self.writer.attrs["devices"], finished.device}))
 
     def _stop_if_everything_fails(self, results: Results) -> None:

@@ -3,7 +3,7 @@
 import os
 import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -25,7 +25,7 @@ from ..store.comparing import SIMULATOR, changes_between, title_of
 from ..store.reading import Store
 from ..store.records import STATISTICS, Outcome
 from .batches import Batch, Span
-from .fitting import Fitter, Observer
+from .fitting import Observer, fitter_of
 from .simulation import Simulated, as_keys
 
 
@@ -77,7 +77,7 @@ class Replayer:
             if found := changes_between(was, now | {"files": files}, part).all:
                 self.changes.append(f"{title_of(part)} may give other results than those stored: {'; '.join(found)}")
         keys = Keys(identity["seed"], identity["unkeyed"])
-        self.fitter = Fitter(design.study, design.methods, keys, calibrate=design.is_calibration)
+        self.fitter = fitter_of(replace(design, keys=keys))
 
     def simulated(self, method: str | None = None) -> Simulated:
         """The data set and its truth, as the simulator gives them or as a method takes them."""

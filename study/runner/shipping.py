@@ -13,6 +13,7 @@ from typing import Any
 
 import cloudpickle
 
+from ..design.fingerprint import named_in_text
 from ..design.loading import is_users_file, user_code
 from .fitting import Fitter
 
@@ -35,7 +36,11 @@ class _Pickler(cloudpickle.Pickler):
                 get_annotations(value)
             except NameError:  # cloudpickle evaluates them, even those that only a type checker can see
                 value.__annotations__ = get_annotations(value, format=Format.STRING)
-        return super().reducer_override(value)
+        recipe = super().reducer_override(value)
+        if isinstance(value, FunctionType) and recipe is not NotImplemented:
+            _, _, (_, slots), *_ = recipe
+            slots["__globals__"].update(named_in_text(value))  # cloudpickle takes only those that the code names
+        return recipe
 
 
 def pickle_with_users_files(fitter: Fitter) -> bytes:
@@ -52,7 +57,7 @@ def pickle_with_users_files(fitter: Fitter) -> bytes:
     try:
         with suppress(Exception):
             return _pickled(fitter, {})
-        context = "The study cannot be sent to workers (open a connection in a function under functools.cache)"
+        context = "The study uses something that cannot be sent to workers. Make it inside a function"
         with user_code(context):
             return _pickled(fitter, {key: origin for module in modules for key, origin in _unfit_to_travel(module)})
     finally:
@@ -72,7 +77,9 @@ def _unfit_to_travel(module: ModuleType) -> list[tuple[int, tuple[str, str]]]:
     """A module's open connections, locks and the like. A script is not to be run again, so it can have none."""
     found = []
     for name, value in vars(module).items() if module.__name__ != "__main__" else ():
-        if not name.startswith("__") and not isinstance(value, ModuleType | FunctionType | type | _lru_cache_wrapper):
+        if not name.startswith("__") and not isinstance(value, ModuleType | type | _lru_cache_wrapper):
+            if isinstance(value, FunctionType) and value.__globals__ is vars(module):
+                continue
             try:
                 _pickled(value, {})
             except Exception:

@@ -83,13 +83,13 @@ def run_batch(parcel: bytes, *, plugin_name: str) -> Finished:
             tell(position_of(group))
 
     compiling.set(_taking_turns)
-    with computing(), jax.default_device(None if plugin.on_gpu else "cpu"):
+    with computing(), jax.default_device(None if plugin.on_gpu else "cpu"), host.running():
         fitter = plugin.fitter
         with Watchdog(plugin.timeout, tell, host.report_children) as watchdog:
-            observer = Observer(announce, watchdog.begin, host.running)
+            observer = Observer(announce, watchdog.begin)
             finished = fitter.run(batch, on_gpu=plugin.on_gpu, observer=observer)
     host.report_children()
-    return finished._replace(machine=_machine(), files={part: dict(host.files[part]) for part in ("", batch.method)})
+    return finished._replace(machine=_machine(), files=dict(host.files))
 
 
 @cache

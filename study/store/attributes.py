@@ -59,7 +59,12 @@ def _from_format_1(attributes: dict[str, Any], path: Path) -> dict[str, Any]:
     return {
         **attributes,
         "fingerprints": {**kept, "level": 0.95, "unkeyed": {}, "simulator": simulator, "methods": methods},
-        "labels": {**attributes["labels"], "chunks": chunks, "dropped": {"cells": [], "methods": []}},
+        "labels": {
+            **attributes["labels"],
+            "chunks": chunks,
+            "categorical": [],
+            "dropped": {"cells": [], "methods": []},
+        },
     }
 
 

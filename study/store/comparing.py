@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ..definition import OPTIONAL
 from .records import STATISTICS, STATUS, Outcome, Results
 
 SIMULATOR = "simulator"
@@ -53,7 +54,7 @@ def changes_between(old: Mapping[str, Any], new: Mapping[str, Any], part: str, *
     ]
     if _python(was) != _python(now):
         (changes.edits if as_recorded else changes.drift).append("it was stored by another release")
-    elif edited := [name for name in {**old["code"], **new["code"]} if old["code"].get(name) != new["code"].get(name)]:
+    elif edited := _edited(old["code"], new["code"]):
         changes.edits.append(f"its code has changed ({', '.join(edited[:5])}{', ...' * (len(edited) > 5)})")
     for name in sorted(old["files"].keys() & new["files"].keys()):
         if old["files"][name] and not new["files"][name]:
@@ -61,6 +62,11 @@ def changes_between(old: Mapping[str, Any], new: Mapping[str, Any], part: str, *
         elif old["files"][name] not in (None, new["files"][name]):
             changes.edits.append(f"{name} has changed")
     return changes
+
+
+def _edited(old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:
+    names = [name for name in {**old, **new} if not name.startswith(OPTIONAL) or (name in old and name in new)]
+    return [name.removeprefix(OPTIONAL) for name in names if old.get(name) != new.get(name)]
 
 
 def _python(libraries: Mapping[str, str]) -> str:

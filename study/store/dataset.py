@@ -7,6 +7,7 @@ import xarray as xr
 from dask.base import tokenize
 
 from ..errors import InputError
+from .categories import with_zeros
 from .layout import DIMENSIONS
 from .reading import Store, tidy_rows, unanswered, without_unit_zero
 from .records import STATISTICS, STATUSES, Outcome
@@ -34,7 +35,14 @@ def as_dataset(store: Store) -> xr.Dataset:
     outcome = lazy("outcome")
     dataset = lazy("summary").where((outcome != Outcome.MISSING) & (outcome != Outcome.ERROR)).to_dataset("statistic")
     reported = [[name in labels["reported"][method] for name in labels["quantities"]] for method in labels["methods"]]
-    present = (dataset["status"] > 0).transpose("cell", "method_name", "replicate", "quantity", "unit")
+    order = ("cell", "method_name", "replicate", "quantity", "unit")
+    statistics = {name: dataset[name].transpose(*order) for name in STATISTICS}
+    arrays = {name: values.data for name, values in statistics.items()}
+    for name, filled in with_zeros(
+        arrays, labels["quantities"], labels["categorical"], np.array(reported, bool)
+    ).items():
+        dataset[name] = statistics[name].copy(data=filled).transpose(*dataset[name].dims)
+    present = (dataset["status"] > 0).transpose(*order)
     lacking = present.copy(data=unanswered(present.data, (outcome > 0).data, np.array(reported, bool)))
     dataset["status"] = dataset["status"].where(~lacking, float(Outcome.FAILED)).fillna(0).astype(np.int8)
     dataset["status"].attrs = {"flag_values": [0, 1, 2, 3], "flag_meanings": " ".join(("absent", *STATUSES))}

@@ -163,8 +163,8 @@ def _attributes(stores: Sequence[Store], out: Path, unkeyed: Levels, vouched: di
         for name, used in store.attrs["versions"].items():
             merged["versions"][name] = list(dict.fromkeys([*merged["versions"].get(name, []), *used]))
         merged["devices"] = sorted({*merged["devices"], *store.attrs["devices"]})
-        if "calibration" in store.attrs:
-            merged["calibration"] = store.attrs["calibration"] | merged.get("calibration", {})
+        for name in {"calibration", "nulls"}.intersection(store.attrs):
+            merged[name] = store.attrs[name] | merged.get(name, {})
         history += [entry for entry in store.attrs.get("history", []) if entry not in history]
     names = ", ".join(store.path.name for store in stores if store.path.resolve() != out.resolve())
     history += [event("merged", names, ""), *(event("vouched for", part, why) for part, why in vouched.items() if why)]

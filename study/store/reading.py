@@ -18,6 +18,7 @@ import zarr
 from ..errors import StudyError, StudyWarning
 from ..io.levels import cell_key
 from .attributes import read_attributes
+from .categories import with_zeros
 from .files import LEDGER, Patched, damaged_among, files_in, read_ledger
 from .layout import CHECKSUM, WARNING, array_files, chunk_file, chunks_of, column_name, factor_columns, fits_in
 from .records import FIT_COUNTS, PREFIXES, STATISTICS, STATUS, STATUSES, WARNED, Outcome, Results
@@ -111,7 +112,7 @@ class Store:
         return self._read("outcome", cell, self.labels["methods"].index(method), range(self.labels["replicates"]))
 
     def has_estimates(self, method: str) -> bool:
-        """Whether any fit of it gave a finite one."""
+        """Whether any fit of it gave one, or a test."""
         partly_failed = []
         for cell in sorted(self.cells.index):
             outcomes = self.outcomes(cell, method)
@@ -119,7 +120,7 @@ class Store:
                 return True
             partly_failed += [cell] * bool((outcomes == Outcome.FAILED).any())
         frames = (frame for cell in partly_failed for frame in self.frames(cell))
-        return any(((frame["method"] == method) & np.isfinite(frame["estimate"])).any() for frame in frames)
+        return any(((frame["method"] == method) & (frame["status"] != "failed")).any() for frame in frames)
 
     def frames(self, cell: int, *, replicates: int | None = None) -> Iterator[pd.DataFrame]:
         """A cell's estimates (or its first `replicates`), in parts of bounded size that hold whole replicates."""
@@ -145,7 +146,9 @@ class Store:
                 summaries[name] = values[1 : units[-1] + 1] if units[-1] else values[0]
         errors, warned = (self._texts(name, cell, method, replicates) for name in ("message", WARNING))
         checksums = self.checksums(cell, method, replicates)
-        return Results(cell, method, replicates.start, outcome, summaries, errors, warned, checksums)
+        return Results(
+            cell, method, replicates.start, outcome, summaries, errors, warned, checksums, self.labels["categorical"]
+        )
 
     def checksums(self, cell: int, method: str, replicates: range) -> np.ndarray:
         """NaN where none was recorded."""
@@ -222,8 +225,10 @@ class Store:
                 summaries = self._read("summary", cell, column, replicates)[self._quantity_rows, :units]
                 values[:, position] = np.moveaxis(summaries, -1, 0)
                 values[(outcomes == Outcome.MISSING) | (outcomes == Outcome.ERROR), position] = np.nan
-                status = values[:, position, ..., STATUS]
-                reported = np.isin(quantities, self.labels["reported"][method])
+                statistics = dict(zip(STATISTICS, np.moveaxis(values[:, position], -1, 0), strict=True))
+                reported, status = np.isin(quantities, self.labels["reported"][method]), statistics["status"]
+                for name, filled in with_zeros(statistics, quantities, self.labels["categorical"], reported).items():
+                    statistics[name][...] = filled
                 status[unanswered(status > 0, outcomes > 0, reported)] = Outcome.FAILED
         numbers = np.arange(replicates.start, replicates.stop)
         return tidy_rows(values, numbers, self.methods, quantities, np.arange(units))

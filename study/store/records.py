@@ -1,6 +1,6 @@
 """What a worker returns and the store keeps. The order and the codes are part of the store's format."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -45,6 +45,8 @@ class Results(NamedTuple):
     """A line for each, by replicate."""
     checksums: np.ndarray = np.zeros(0)
     """(replicate,), of the data and truth: NaN if unknown, and `VOUCHED` for a fit that is not to be recomputed."""
+    categorical: Sequence[str] = ()
+    """The results that are text."""
 
     @property
     def replicates(self) -> range:
@@ -58,9 +60,8 @@ class Results(NamedTuple):
             {replicate: text for replicate, text in texts.items() if replicate - self.start in places}
             for texts in (self.errors, self.warnings)
         )
-        return Results(
-            self.cell, self.method, start, self.outcome[lanes], summaries, errors, warnings, self.checksums[lanes]
-        )
+        arrays = {"outcome": self.outcome[lanes], "checksums": self.checksums[lanes]}
+        return self._replace(start=start, summaries=summaries, errors=errors, warnings=warnings, **arrays)
 
 
 def runs_of(wanted: np.ndarray) -> list[range]:

@@ -21,6 +21,7 @@ from ..io.levels import Levels, cell_key
 from ..io.output import require_outside_stores
 from . import files, layout
 from .attributes import stored_attributes
+from .categories import MOST_CATEGORIES
 from .files import LEDGER, ROOT, SPARE_ROOT, Patched
 from .layout import CHECKSUM, DIMENSIONS, FORMAT, FORMAT_VERSION, WARNING
 from .reading import Store
@@ -174,6 +175,12 @@ class StoreWriter:
         for results in finished:
             shapes = {name: values.shape[:-2] for name, values in results.summaries.items()}
             _add_quantities(labels, {results.method: shapes})
+        labels["categorical"] = sorted(
+            {*labels["categorical"], *(n for results in finished for n in results.categorical)}
+        )
+        for name in labels["categorical"]:
+            if sum(quantity.startswith(f"{name}=") for quantity in labels["quantities"]) > MOST_CATEGORIES:
+                raise StudyError(f"The result {name} is text with over {MOST_CATEGORIES} values. Is it a number?")
 
         def patch(results: Results, values: np.ndarray) -> _Patch:
             return results.cell, labels["methods"].index(results.method), results.start, values
@@ -309,7 +316,7 @@ def compressed_size(results: Iterable[Results]) -> int:
 
 
 def _no_labels() -> dict[str, Any]:
-    lists: dict[str, Any] = {name: [] for name in ("factors", "cells", "methods", "quantities")}
+    lists: dict[str, Any] = {name: [] for name in ("factors", "cells", "methods", "quantities", "categorical")}
     return {**lists, "reported": {}, "units": 1, "replicates": 0, "dropped": {"cells": [], "methods": []}}
 
 

@@ -60,7 +60,7 @@ def test_bias_within_monte_carlo_error_is_grey_and_the_rest_diverges(make_store)
     def draw(random, levels, method, n):
         return 0.0, levels["bias"] + np.resize([-1.0, 1.0], n), 1.0
 
-    figure = study.plot(make_store({"bias": [-2.0, 0.2, 2.0]}, ["only"], draw=draw), "bias")
+    figure = study.plot(make_store({"bias": [-2.0, 0.2, 2.0]}, ["only"], draw=draw), "bias", x=False)
     (red, _, blue, _), grey, (red_above, _, blue_above, _) = figure.axes[0].collections[1].get_facecolor()
     assert blue > red and red_above > blue_above
     assert np.ptp(grey[:3]) < 0.03
@@ -124,7 +124,7 @@ def test_the_report_is_self_contained_and_keeps_text_as_text(make_store, tmp_pat
     assert not {"script", "i", "link"} & set(re.findall(r"<(\w+)", page))
     assert {target[:5] for target in re.findall(r'(?:src|href)="([^"]*)', page)} == {"data:", "#sect"}
     assert "80 of 320 fits (25%) are missing" in page
-    assert page.count("<img") == len(list(folder.glob("*.svg"))) == 7
+    assert page.count("<img") == len(list(folder.glob("*.svg"))) == 8
 
 
 def test_a_store_without_any_fit_and_a_bare_table_still_report(make_store, tmp_path):

@@ -64,6 +64,8 @@ NOISES = {
 def test_monte_carlo_errors_match_the_spread_over_repeated_studies(noise, units):
     estimates = repeated_studies(NOISES[noise], studies=300, replicates=600 if units == 1 else 200, units=units)
     table, paired = study.table(estimates).query("method == 'a'"), study.compare(estimates)
+    at_null = study.table(estimates.query("method == 'a'"), nulls=2).filter(like="type_i_error").set_axis(table.index)
+    table = table.assign(**at_null)
     ratios = {
         name: np.sqrt((rows[f"{name}_mcse"] ** 2).mean()) / rows[name].std()
         for rows, names in ((table, MEASURES), (paired, COMPARISONS))
@@ -108,7 +110,7 @@ def test_a_method_that_always_fails_keeps_its_row():
 def test_the_tracks_of_one_replicate_give_no_monte_carlo_error():
     row = study.table(repeated_studies(NOISES["normal"], 1, 1, 50)).iloc[0]
     assert (row["n"], row["n_replicates"]) == (50, 1)
-    assert row[list(MEASURES)].notna().all()
+    assert row[list(MEASURES)].drop("type_i_error").notna().all()
     assert row[[f"{name}_mcse" for name in MEASURES]].isna().all()
 
 
@@ -160,7 +162,7 @@ def test_memory_does_not_grow_with_the_replicates(monkeypatch):
                 numbers = {"estimate": estimate, "truth": 0.0, "sd": 1.0, "lower": estimate - 2, "upper": estimate + 2}
                 status = pd.Categorical.from_codes(np.zeros(10_000, int), ["ok"])
                 yield pd.DataFrame({"replicate": np.arange(10_000) + index * 10_000, **labels, **numbers}).assign(
-                    status=status
+                    status=status, p_value=np.nan
                 )
 
         tracemalloc.start()

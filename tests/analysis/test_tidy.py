@@ -49,6 +49,22 @@ def test_units_and_totals_are_not_cells(tmp_path, seed):
     assert len(read_tidy(path).attrs["notes"]) == 2 + seed % 2
 
 
+def test_a_table_may_hold_p_values_alone():
+    rows = pd.read_csv(CASES / "pvalues.csv")
+    for alpha in (0.05, 0.01):
+        expected = (rows["p_value"] <= alpha).groupby(rows["method"]).mean()
+        table = study.table(CASES / "pvalues.csv", alpha=alpha)
+        assert table["power"].tolist() == pytest.approx(expected.tolist())
+        assert table[["n", "n_failed"]].to_numpy().tolist() == [[100, 0]] * 2
+
+
+def test_scenarios_numbered_straight_through_stay_apart_and_a_truth_must_be_filled_down():
+    rows = pd.DataFrame({"rep": range(40), "truth": [0] * 20 + [1] * 20, "estimate": 0.25})
+    assert study.table(rows)["bias"].tolist() == [0.25, -0.75]
+    with pytest.raises(study.InputError, match="Row 2 has no true value"):
+        study.table(rows.assign(truth=rows["truth"].where(rows["rep"] == 0)))
+
+
 def test_a_quantity_may_be_called_total():
     rows = pd.DataFrame({"rep": 1, "quantity": ["slope", "sd", "mean", "total"], "estimate": [1.5, 2, 3, 4]})
     assert study.table(rows)["mean"].tolist() == [1.5, 2, 3, 4]

@@ -12,6 +12,7 @@ from study.store.comparing import changes_between
 
 EDITS = runpy.run_path(str(Path(__file__).parents[1] / "tools" / "edits.py"))
 NOT_IN_THE_CODE = ("a file read in the fit", "a cached file", "a script", "a rare use of a file", "an import by name")
+NOT_IN_THE_CODE += ("a rare use of a file that the simulator has cached",)
 NOT_IN_THE_CODE += ("an environment variable", "a prior's default", "the seed")
 UNSEEN = ("a comment", "a docstring", "broken lines", "a type hint", "a renamed local", "an unrelated function")
 UNSEEN += ("an unrelated neighbour", "a new method")

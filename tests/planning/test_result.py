@@ -30,7 +30,7 @@ def planned(aim, *, choices=CHOICES, pilot=STATED, outlook=None, failed=0.0, cov
             asked = steps.send(readings).items()
             readings = {c: Reading(truth[c], 0.1 / len(r) ** 0.5, len(r), int(failed * len(r))) for c, r in asked}
             names = aim.measure, f"{aim.measure}_mcse", "n_fits", "n_failed"
-            rows |= {c: dict(zip(names, each, strict=True), coverage=coverage) for c, each in readings.items()}
+            rows |= {c: dict(zip(names, each[:4], strict=True), coverage=coverage) for c, each in readings.items()}
     except StopIteration:
         return Plan(
             problem, search, pd.DataFrame.from_dict(rows, orient="index"), rows[search.choice.candidate], outlook

@@ -66,6 +66,14 @@ def test_an_edit_that_cannot_be_checked_in_time_needs_the_users_word(toy, monkey
     study.run(toy, methods=["bootstrap"], keep="bootstrap")
 
 
+def test_a_multirun_redoes_a_store_once(toy):
+    words = ["run", "toy.yaml", "-m", "factors.centre=1,2", "replicates=${factors.size}", "factors.size=3,4"]
+    assert main(words) == 0
+    edit(toy, "y.size).mean()", "y.size).max()")
+    assert main([*words, "--redo", "bootstrap"]) == main([*words, "out=fresh.zarr"]) == 0
+    assert_same("toy.zarr", "fresh.zarr")
+
+
 def test_a_changed_simulator_is_noticed_when_only_a_new_method_runs(toy):
     study.run(toy, methods=["mean"])
     edit(toy, "centre + spread", "1 + spread")
@@ -174,6 +182,8 @@ def test_no_command_replaces_a_file_that_it_did_not_write(toy, capsys):
         assert main([*command, name, "--overwrite"]) == 0
         assert "report" in command or main([*command, name]) == 0
     assert main(["table", "toy.zarr", "--out", "visits.csv"]) == 2
+    pd.read_csv("visits.csv").head().to_csv("visits.csv", index=False)
+    assert main(commands[0]) == 2
 
     replay = ["replay", "toy.zarr", "centre=0", "replicate=0", "--out", "."]
     assert main(replay) == main(replay) == 0

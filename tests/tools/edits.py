@@ -33,6 +33,8 @@ STUDY = Study(simulate, {"m": method, "other": lambda y: {"mu": np.median(y)}})
 """,
     "neighbour.py": "LIMIT = 2.2\ndef pull(y):\n    return 0.9 * y.mean()\n",
     "late.py": "def pull(y):\n    return 0.8 * y.mean()\n",
+    "kit/__init__.py": "",
+    "kit/part.py": "def pull(y):\n    return 0.45 * y.mean()\n",
     "weight.txt": "0.7",
     "script.sh": "echo 0.6",
     "environment.txt": "1.5",
@@ -88,7 +90,7 @@ CHANGING = {
     "a helper by getattr": ("", "getattr(neighbour, 'pu' + 'll')(y)", "0.9 *", "0.95 *"),
     "an import in a function": ("def f(y):\n    import late\n    return late.pull(y)", "f(y)", "0.8 *", "0.85 *"),
     "an import by name": ("", "__import__('la' + 'te').pull(y)", "0.8 *", "0.85 *"),
-    "a helper in a formula": ("def bend(y):\n    return 7.0 * y[0]\nF = [bend]", "F and eval('bend(y)', {'bend': F[0], 'y': y})", "7.0", "7.5"),
+    "a helper in a formula": ("def bend(y):\n    return 7.0 * y[0]", "eval('bend(y)')", "7.0", "7.5"),
     "a file read in the fit": ("", "float((HERE / 'weight.txt').read_text()) * y[0]", "0.7", "0.75"),
     "a file read at import": ("K = float((HERE / 'weight.txt').read_text())", "K * y[0]", "0.7", "0.75"),
     "a cached file": ("read = functools.cache(lambda: float(open(HERE / 'weight.txt').read()))", "read() * y[0]", "0.7", "0.75"),
@@ -100,6 +102,11 @@ CHANGING = {
     "a rare limit in a neighbour": ("", "min(y.mean(), neighbour.LIMIT)", "2.2", "2.05"),
     "a rare use of a file": ("", f"y.mean() + float(open(HERE / 'weight.txt').read()) * {RARELY}", "0.7", "0.75"),
     "a rare helper by getattr": ("", f"y.mean() + getattr(neighbour, 'pu' + 'll')(y) * {RARELY}", "0.9 *", "0.95 *"),
+    "a rare part of a package": ("def f(y):\n    from kit import part\n    return part.pull(y)", f"y.mean() + f(y) * {RARELY}", "0.45 *", "0.4 *"),
+    "a rare setting beside a counter": ("K = {'k': 7.0, 'calls': 0}\ndef k():\n    K['calls'] += 1\n    return K['k']", f"y.mean() + k() * {RARELY}", "7.0", "7.5"),
+    "a rare attribute of a function": ("def k():\n    return k.value\nk.value = 7.0", f"y.mean() + k() * {RARELY}", "7.0", "7.5"),
+    "a rare use of a file that the simulator has cached": ("read = functools.cache(lambda: float(open(HERE / 'weight.txt').read()))", f"y.mean() + read() * {RARELY}", "0.7", "0.75", "    y = rng", "    read()\n    y = rng"),
+    "a rare use of a name in a query": ("import pandas as pd\nCUT = 3.1", "y.mean() + len(pd.DataFrame({'a': y[:1]}).query('a > @CUT'))", "CUT = 3.1", "CUT = 9.0"),
     "a rare error": ("", MEAN, "    value =", f"    assert not {RARELY}\n    value ="),
     "the simulator's constant": ("", MEAN, "SPREAD = 1.0", "SPREAD = 1.001"),
     "the simulator's distribution": ("", MEAN, "rng.normal", "rng.laplace"),
@@ -125,6 +132,7 @@ HARMLESS = {
     "a dict as a cache": ("def k():\n    return 7.0", "k() * y[0]", "def k():\n    return 7.0", "HELD = {}\ndef k():\n    return HELD.setdefault('k', 7.0)"),
     "functools.cache": ("def k():\n    return 7.0", "k() * y[0]", "def k", "@functools.cache\ndef k"),
     "an open connection": ("", MEAN, MEAN, "y.mean() * DB.execute('select 1').fetchone()[0]", "SPREAD = 1.0", "SPREAD = 1.0\nDB = sqlite3.connect(':memory:', check_same_thread=False)"),
+    "singledispatch": ("def k(y):\n    return y[0]", "k(y)", "def k", "@functools.singledispatch\ndef k"),
     "a file spelled otherwise": ("", "float((HERE / 'weight.txt').read_text()) * y[0]", "0.7", "0.70\n"),
     "a library's release that changes nothing": ("import shrink", "shrink.pull(y)", "'1.0'", "'1.1'"),
     "a factor whose default is the old behaviour": ("", MEAN, 'site="north"):\n    y = ', 'site="north", shift=0.0):\n    y = shift + '),
@@ -150,6 +158,6 @@ def write_project(folder, edit, *, edited):
         path.write_text(text)
         shutil.rmtree(path.parent / "__pycache__", ignore_errors=True)
     os.environ["EDITED"] = texts["environment.txt"]
-    for module in ("neighbour", "late", "shrink"):
+    for module in ("neighbour", "late", "shrink", "kit", "kit.part"):
         sys.modules.pop(module, None)
     return Path(folder) / "mine.yaml"

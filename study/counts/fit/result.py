@@ -120,7 +120,7 @@ def _rows(data: CountData, name: str, estimate: Estimate) -> pd.DataFrame:
         units = [(data.formula if name.startswith("r2_") else data.outcome.formula).response]
         name = name.removeprefix("outcome_")
     fields = {field: np.broadcast_to(values, len(units)) for field, values in estimate._asdict().items()}
-    del fields["trouble"]
+    del fields["trouble"], fields["p_value"]
     status = np.where(fields.pop("converged"), "ok", "unconverged")
     return pd.DataFrame({"quantity": name, "unit": units, **fields, "status": status})
 

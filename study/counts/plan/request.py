@@ -7,7 +7,9 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
+from ...analysis.measures.rules import Rules
 from ...analysis.report.display import display
+from ...definition import Asked
 from ...errors import InputError
 from ...io.arguments import Positive, Probability, Range, checked
 from ...io.durations import SECONDS, Duration, in_words, seconds_in
@@ -256,6 +258,8 @@ def count_problem(question: Question, aim: Aim, pilot: Pilot, choices: Choices, 
         settings={"factors": {"r2": 0.0, "repeatability": 1.0, "covariate": covariate, **pilot.values}},
         sizes=sizes * (_SLOWER_WITH_OUTCOME if question == "predictor" else 1),
         pace=_PACES[engine],
+        under_null=[{"has_effect": 0.0}] * isinstance(aim, Power),
+        rules=Rules(asked=Asked(nulls={"effect": 0})),
         assumptions="Events are a Poisson process whose rate is lognormal, with a CV that does not depend on the "
         f"length of an observation. Every individual is watched equally often, and none is lost.{varies} Each data "
         "set is fitted with a Poisson lognormal mixed model, by "

@@ -34,9 +34,11 @@ def count_study(question: Question, draws: Mapping[str, np.ndarray], engine: str
         covariate: str,
         individual_slots: int,
         repeat_slots: int,
+        has_effect: float = 1.0,
     ) -> tuple[Data, Data]:
         of_draw, of_data = jax.random.split(fast_key(jax.random.key_data(key)))
         values = drawn(of_draw, draws, rate=rate, cv=cv, r2=r2, repeatability=repeatability)
+        values["r2"] *= has_effect
         data = _observations(of_data, question, values, hours, covariate, (repeat_slots, individual_slots))
         watched = (jnp.arange(repeat_slots)[:, None] < repeats) & (jnp.arange(individual_slots) < individuals)
         return {**data, "watched": watched}, values

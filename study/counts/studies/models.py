@@ -9,7 +9,7 @@ import numpyro
 from numpyro import handlers
 from scipy.special import ndtri
 
-from ...definition import INTERVAL, Data, Estimate, Estimates
+from ...definition import LEVEL, Asked, Data, Estimate, Estimates
 from ...io.arguments import Positive, Range
 from ...mixed import families
 from ...mixed.distributions import POINTS
@@ -107,7 +107,7 @@ def generate_measurement_error(key: jax.Array, data: Data, **priors: float) -> t
     return {"count": count, "outcome": outcome, "standard_outcome": outcome}, truth
 
 
-def least_squares_r2(response: jax.Array, predictor: jax.Array) -> Estimate:
+def least_squares_r2(response: jax.Array, predictor: jax.Array, level: float) -> Estimate:
     """var(fitted) / (var(fitted) + residual variance), with Fisher's interval for the correlation, squared."""
     count = len(response)
     response, predictor = response - response.mean(), predictor - predictor.mean()
@@ -117,18 +117,18 @@ def least_squares_r2(response: jax.Array, predictor: jax.Array) -> Estimate:
     r2 = correlation**2 / (correlation**2 + (1 - correlation**2) * (count - 1) / (count - 2))
     spread = (count - 3) ** -0.5
     lower, upper = (
-        jnp.maximum(jnp.tanh(jnp.arctanh(correlation) + ndtri(level) * spread), 0) ** 2 for level in INTERVAL
+        jnp.maximum(jnp.tanh(jnp.arctanh(correlation) + ndtri(end) * spread), 0) ** 2 for end in Asked(level).interval
     )
     return Estimate(r2, 2 * correlation * (1 - correlation**2) * spread, lower, upper)
 
 
-def lm(count: jax.Array, x: jax.Array) -> Estimates:
+def lm(count: jax.Array, x: jax.Array, level: float = LEVEL) -> Estimates:
     """Ignores stochastic error."""
-    return {"r2": least_squares_r2(count, x)}
+    return {"r2": least_squares_r2(count, x, level)}
 
 
-def lm_predictor(count: jax.Array, outcome: jax.Array) -> Estimates:
-    return {"r2": least_squares_r2(outcome, count)}
+def lm_predictor(count: jax.Array, outcome: jax.Array, level: float = LEVEL) -> Estimates:
+    return {"r2": least_squares_r2(outcome, count, level)}
 
 
 def moments(count: jax.Array) -> Estimates:

@@ -8,7 +8,7 @@ from typing import Annotated, Any, ClassVar, NamedTuple
 import jax
 import numpy as np
 
-from ...definition import INTERVAL, Data, Estimate, Estimates
+from ...definition import Data, Estimate, Estimates, asked
 from ...engines.base import Engine, Target
 from ...engines.diagnostics import STUDIES, Thresholds, summarise
 from ...engines.lanes import on_accelerator, take
@@ -223,7 +223,7 @@ def _judge(record: ChainRecord, tracks: Tracks, thresholds: Thresholds, sweeps: 
 
 def summarise_path(draws: np.ndarray) -> Estimate:
     """Summarise a few draws along the last axis, by quantiles that hold their level however few there are."""
-    lower, upper = np.quantile(draws, INTERVAL, axis=-1, method="weibull")
+    lower, upper = np.quantile(draws, asked.get().interval, axis=-1, method="weibull")
     return Estimate(*np.broadcast_arrays(*Estimate(draws.mean(-1, dtype=float), draws.std(-1, ddof=1), lower, upper)))
 
 

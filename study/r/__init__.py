@@ -1,0 +1,1 @@
+"""Methods written in R."""
