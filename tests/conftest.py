@@ -71,7 +71,7 @@ def workers_in_this_process():
             receiver.flush()
             self.host.close()
 
-    class Aside(nullcontext):
+    class Apart(nullcontext):
         def __init__(self, pickled):
             self.enter_result, self.fitter = self, cloudpickle.loads(pickled)
 
@@ -80,7 +80,7 @@ def workers_in_this_process():
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(campaign, "Dispatcher", Dispatcher)
-        patch.setattr(campaign, "Aside", Aside)
+        patch.setattr(campaign, "Apart", Apart)
         patch.setattr(campaign.LocalSite, "_start", lambda *_: None)
         patch.setattr("study.runner.launching.may_have_gpu", lambda: True)  # then there is no fork server
         yield

@@ -17,6 +17,7 @@ from .style import FAINT, INK, SMALL, cell_label, panels, short, styled, swatch,
 _MOST_PANELS_UNASKED, _MOST_PANELS, _MOST_COLUMNS = 12, 48, 4
 _LEVELS_OF_A_GRID = 4
 _WIDEST = 9.5
+_DASHES = ("-", "-", (0, (3, 2)), (0, (1, 1.5)))
 
 
 def factor_for_curves(quantity: QuantityRows, asked: str | None = None) -> str | None:
@@ -46,6 +47,7 @@ def curves(quantity: QuantityRows, measure: str, factor: str) -> Figure | None:
     rows = rows[np.isfinite(rows[measure].to_numpy(float))]
     if rows.empty:
         return None
+    rows = _without_null_panels(rows, source.cells.drop(columns=factor)) if measure == "power" else rows
     cells = source.cells.loc[rows["cell"].unique()]
     others = sorted(
         (name for name in cells if name != factor and cells[name].nunique() > 1), key=lambda n: cells[n].nunique()
@@ -69,7 +71,9 @@ def curves(quantity: QuantityRows, measure: str, factor: str) -> Figure | None:
     note += quantity.intervals_note() * ("coverage" in measure) + quantity.fits_note()
     note += " Those are crossed out." * bool(rows["wrong"].any())
     methods = [method for method in quantity.methods if (rows["method"] == method).any()]
-    legend = {short(method): swatch(*quantity.look(method)) for method in methods}
+    legend = {
+        short(method): swatch(*quantity.look(method), _DASHES[i % len(_DASHES)]) for i, method in enumerate(methods)
+    }
     title, size = f"{measure_name(measure)} of {short(quantity.name)}", (width * count + 0.6, height * shape[0] + 0.4)
     figure, grid = panels(shape, size, title, note, legend, len(settings), sharey=True)
     levels = np.sort(cells[factor].unique())
@@ -80,8 +84,8 @@ def curves(quantity: QuantityRows, measure: str, factor: str) -> Figure | None:
             .dropna(subset="x")
             .sort_values("x")
         )
-        for method in methods:
-            _draw_line(axes, drawn[drawn["method"] == method], measure, *quantity.look(method))
+        for layer, method in enumerate(methods):
+            _draw_line(axes, drawn[drawn["method"] == method], measure, layer, *quantity.look(method))
         if ideal is not None:
             axes.axhline(ideal, color=INK, linewidth=0.7, linestyle="--")
         axes.set_title(caption, size=SMALL)
@@ -90,11 +94,18 @@ def curves(quantity: QuantityRows, measure: str, factor: str) -> Figure | None:
         )
         axes.grid(axis="y", color=FAINT, linewidth=0.6)
         axes.set_axisbelow(True)
-        axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+        axes.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
         axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:z.4g}".replace("-", "−")))
     if measure in ("power", "type_i_error"):
         grid[0, 0].set_ylim(0, 1.03 if measure == "power" else max(grid[0, 0].get_ylim()[1], 2 * source.rules.alpha))
     return figure
+
+
+def _without_null_panels(rows: pd.DataFrame, others: pd.DataFrame) -> pd.DataFrame:
+    """Those hold nothing but type I errors, which have a figure of their own."""
+    panel = rows["cell"].map(others.groupby(list(others)).ngroup()) if len(others.columns) else 0 * rows["cell"]
+    has_power = rows["type_i_error"].isna().groupby(panel).transform("any")
+    return rows[has_power] if has_power.any() else rows
 
 
 def _columns(panels: int, counts: list[int]) -> int:
@@ -123,15 +134,22 @@ def _lay_out(axes: Axes, levels: np.ndarray, width: float) -> dict[float, float]
     return dict(zip(levels.tolist(), places.tolist(), strict=True))
 
 
-def _draw_line(axes: Axes, rows: pd.DataFrame, measure: str, colour: str, marker: str) -> None:
+def _draw_line(axes: Axes, rows: pd.DataFrame, measure: str, layer: int, colour: str, marker: str) -> None:
+    """Later lines are dashed and have smaller marks, so that methods which agree both show."""
     x, values, margin = (rows[name].to_numpy(float) for name in ("x", measure, "margin"))
     low, high = np.clip([values - margin, values + margin], *((0, 1) if measure in SHARES else (-np.inf, np.inf)))
     axes.fill_between(x, low, high, color=colour, alpha=0.18, linewidth=0)
     if len(x) == 1:
         axes.vlines(x, low, high, color=colour, alpha=0.5)
-    axes.plot(x, values, color=colour)
+    axes.plot(x, values, color=colour, linestyle=_DASHES[layer % len(_DASHES)])
     if len(x) <= 30:
         axes.scatter(
-            x, values, 16, np.where(rows["null"], "#ffffff", colour), marker=marker, edgecolors=colour, zorder=3
+            x,
+            values,
+            max(30 * 0.65**layer, 10),
+            np.where(rows["null"], "#ffffff", colour),
+            marker=marker,
+            edgecolors=colour,
+            zorder=3,
         )
     axes.scatter(x[rows["wrong"]], values[rows["wrong"]], 70, INK, marker="x", linewidth=0.7, zorder=4)

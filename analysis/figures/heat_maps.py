@@ -55,7 +55,11 @@ def heat_map(quantity: QuantityRows, measure: str) -> Figure | None:
         note += quantity.intervals_note()
     title = f"{measure_name(measure)} of {short(quantity.name)}"
     label = "1 / empirical SE" if measure == "precision" else measure_name(measure)
-    scale = _scale(finite, ideal, quantity.margin(measure))
+    scale = (
+        ScalarMappable(Normalize(0, 1), "viridis")
+        if measure == "power"
+        else _scale(finite, ideal, quantity.margin(measure))
+    )
     return faceted(tiles, scale, title=title, scale_label=label, note=note + quantity.fits_note())
 
 

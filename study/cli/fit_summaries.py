@@ -1,3 +1,4 @@
+import sys
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
@@ -32,6 +33,8 @@ def main(arguments: Namespace) -> None:
     if arguments.file and arguments.out and Path(arguments.file).resolve() == Path(arguments.out).resolve():
         raise InputError(f"--out would overwrite {arguments.file}. Choose another name.")
     table = fit_summaries(arguments.file, **{name: getattr(arguments, name) for name in _INPUTS})
+    if "reading" in table.attrs:
+        print(table.attrs["reading"], file=sys.stderr)
     if arguments.out:
         with own_output(arguments.out, "summaries", overwrite=arguments.overwrite):
             write_csv(table, arguments.out)

@@ -25,7 +25,7 @@ from ..errors import InputError, require_known
 from ..io.arguments import FilePath, arguments_for
 from ..io.levels import Levels, as_column, as_typed, cell_key, describe
 from ..io.output import terminal
-from ..runner.aside import Aside
+from ..runner.apart import Apart
 from ..runner.fitting import fitter_of
 from ..runner.launching import preloading
 from ..runner.preflight import outline_methods
@@ -218,8 +218,8 @@ def _levels(study: Study, name: str, given: EffortLevels, rungs: int) -> list[An
 
 def _quantity(probe: Design, given: str | None) -> str:
     fitter = fitter_of(probe)
-    with Aside(pickle_with_users_files(fitter)) as aside:
-        (outline,) = outline_methods(fitter, probe, aside).values()
+    with Apart(pickle_with_users_files(fitter)) as apart:
+        (outline,) = outline_methods(fitter, probe, apart).values()
     # The values of a categorical result are not known beforehand.
     return given if given and ("=" in given or not outline) else _chosen(given, outline, "quantity")
 

@@ -82,7 +82,7 @@ class Agreement:
         self._has_other_cells = bool(misfits)
         if self.held:
             self._compare_records(misfits)
-        if not self.held or SIMULATOR in self.redone:
+        if SIMULATOR in self.redone or (not self.held and SIMULATOR in consent.redo):
             self._start_afresh()
 
     @property

@@ -22,7 +22,7 @@ from ..store.reading import Store
 from ..store.records import Outcome
 from ..store.writing import StoreWriter
 from .agreement import Agreement, Consent
-from .aside import Aside
+from .apart import Apart
 from .backlog import Backlog, spans_where
 from .batches import Span
 from .dispatch import Dispatcher, Receiver, deferring_signals
@@ -65,9 +65,9 @@ class Campaign:
         for part, changes in agreement.changes.items():
             if changes.all and part not in agreement.redone | agreement.kept:
                 self.console.print(f"A run will first check {title_of(part)}: {'; '.join(changes.all)}.")
-        with computing(), jax.default_device("cpu"), Aside(pickle_with_users_files(self.fitter)) as aside:
-            self._outlines(aside)
-            return forecast(self.fitter, self._missing(store, cells, agreement.discarded), aside)
+        with computing(), jax.default_device("cpu"), Apart(pickle_with_users_files(self.fitter)) as apart:
+            self._outlines(apart)
+            return forecast(self.fitter, self._missing(store, cells, agreement.discarded), apart)
 
     def run(self, goals: Goals) -> Store:
         """Do what is missing, round after round."""
@@ -97,8 +97,8 @@ class Campaign:
         """Check the study against the store, make room in it, and return the number of each of the design's cells."""
         agreement = self._agree(writer.found)
         pickled = pickle_with_users_files(self.fitter)  # before the study's code runs here, and perhaps keeps state
-        with Aside(pickled) as aside:
-            outlines = self._outlines(aside)
+        with Apart(pickled) as apart:
+            outlines = self._outlines(apart)
         entries = simulators_entries(self.fitter.simulator, self.design.cells)
         self._check_signals = self.resources.enter_context(deferring_signals())
         self._equip(pickled, agreement.stored)
@@ -179,8 +179,8 @@ class Campaign:
                 spans += spans_where(cell, levels, wanted)
         return missing
 
-    def _outlines(self, aside: Aside) -> dict[str, Outline]:
-        outlines = outline_methods(self.fitter, self.design, aside)
+    def _outlines(self, apart: Apart) -> dict[str, Outline]:
+        outlines = outline_methods(self.fitter, self.design, apart)
         if uneven := uneven_entries(self.fitter, self.design.cells):
             self.console.print(
                 f"Note: the size of {', '.join(uneven)} differs between replicates, and compiled methods compile again "

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ..store.writing import compressed_size
-from .aside import Aside, CutShortError
+from .apart import Apart, CutShortError
 from .batches import Batch, Span
 from .fitting import Fitter
 
@@ -18,7 +18,7 @@ _SECONDS_FOR_A_METHOD = 15
 _MOST_SECONDS_FOR_A_SAMPLE = 600
 
 
-def forecast(fitter: Fitter, missing: Mapping[str, Sequence[Span]], aside: Aside) -> pd.DataFrame:
+def forecast(fitter: Fitter, missing: Mapping[str, Sequence[Span]], apart: Apart) -> pd.DataFrame:
     """For each method: the fits to do, and their core-hours and megabytes, from a short sample timed here."""
     rows = []
     for method, spans in missing.items():
@@ -33,7 +33,7 @@ def forecast(fitter: Fitter, missing: Mapping[str, Sequence[Span]], aside: Aside
                     samples.append(_sample(fitter, method, spans[place]))
                     continue
                 try:
-                    samples.append(aside.call(_sample, method, spans[place], seconds=_MOST_SECONDS_FOR_A_SAMPLE))
+                    samples.append(apart.call(_sample, method, spans[place], seconds=_MOST_SECONDS_FOR_A_SAMPLE))
                 except CutShortError:
                     samples.append((np.nan, np.nan))
         seconds, size = np.mean(samples, axis=0) if samples else (0.0, 0.0)

@@ -21,7 +21,7 @@ from ..io.levels import Levels, describe
 from ..methods import Model
 from ..store.comparing import Comparison
 from ..store.records import Results
-from .aside import Aside, CutShortError
+from .apart import Apart, CutShortError
 from .batches import Batch, Span
 from .checksums import entries_of
 from .fitting import Fitter, element_names, summary_of
@@ -38,7 +38,7 @@ _SECONDS_OF_REPEATS = 1
 _Trial = tuple[Levels, int]
 
 
-def outline_methods(fitter: Fitter, design: Design, aside: Aside) -> dict[str, Outline]:
+def outline_methods(fitter: Fitter, design: Design, apart: Apart) -> dict[str, Outline]:
     """The shape of each quantity that each method reports: the largest seen in a few cells.
 
     Traced code that fails in one cell is mistaken. Plain Python may fail on an unlucky data set or in a hard cell,
@@ -55,7 +55,7 @@ def outline_methods(fitter: Fitter, design: Design, aside: Aside) -> dict[str, O
         with user_code("The simulator fails"):
             traced = list(filter(fitter.simulator.is_compiled, spread(every_structure, _CELLS_TRIED)))
         if method.one_at_a_time:
-            call = partial(aside.call, seconds=min(2 + (design.timeout or math.inf), _SECONDS_FOR_A_TRIAL))
+            call = partial(apart.call, seconds=min(2 + (design.timeout or math.inf), _SECONDS_FOR_A_TRIAL))
             seen = _try_plain(call, name, trials, design)
         elif traced:
             seen = [_outline(fitter, name, levels, 0) for levels in traced]

@@ -8,7 +8,7 @@ signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches it too, but stopp
 os.environ.pop("PYTHONSAFEPATH", None)
 gc.disable()
 
-from . import aside, fitting, preflight, worker  # noqa: E402, F401
+from . import apart, fitting, preflight, worker  # noqa: E402, F401
 
 gc.freeze()
 gc.enable()

@@ -1,5 +1,9 @@
-"""Every edit of tools/edits.py, with the workers' part done in this process."""
+"""Every edit of tools/edits.py, with the workers' part done in this process.
 
+With STUDY_TEST_WORKERS=1 they run on real workers, which takes a quarter of an hour.
+"""
+
+import os
 import runpy
 import sys
 from pathlib import Path
@@ -16,7 +20,9 @@ write_project = EDITS["write_project"]
 
 
 @pytest.fixture
-def project(tmp_path, monkeypatch, no_workers):
+def project(tmp_path, monkeypatch, request):
+    if not os.environ.get("STUDY_TEST_WORKERS"):
+        request.getfixturevalue("no_workers")
     folder = tmp_path / "project"
     folder.mkdir()
     monkeypatch.chdir(tmp_path)

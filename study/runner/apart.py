@@ -26,7 +26,7 @@ class CutShortError(Exception):
     """The call took too long, or killed its process. That is a result for the run to record, and no mistake."""
 
 
-class Aside:
+class Apart:
     def __init__(self, pickled_fitter: bytes) -> None:
         self._pickled_fitter = pickled_fitter
         self._pool: ProcessPoolExecutor | None = None
