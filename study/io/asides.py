@@ -1,14 +1,21 @@
-"""Rows that are about a table and not of it: units under the header, totals, and remarks at the end."""
+"""Rows that are about a table and not of it: units under the header, a second header, totals and closing remarks."""
+
+from collections.abc import Callable
+from functools import cache
 
 import numpy as np
 import pandas as pd
 
+from ..errors import InputError
 from .numbers import is_missing, looks_numeric
+from .tables import folded
 
-_UNITS, _SUMMARY = "the row holds units, not values", "the row is a total or a mean of the others"
-_REMARK = "the row is a remark, with no values"
-_TOTALS = ("total", "totals", "grand total", "sum", "mean", "average")
-_STATISTICS = (*_TOTALS, "subtotal", "overall", "median", "sd", "min", "max")  # could be names, except among numbers
+UNITS, HEADER = "the row holds units, not values", "the row repeats the header"
+_SUMMARY, _REMARK = "the row is a total or a mean of the others", "the row is a remark, with no values"
+_SUMS = ("total", "totals", "subtotal", "sum", "summe", "ergebnis", "gesamtergebnis", "somme", "totale", "totaal")
+_GRAND = ("grand total", "grand average", "grand count", "total général", "total general")
+_TOTALS = (*_SUMS, "mean", "average")
+_STATISTICS = (*_TOTALS, "overall", "median", "sd", "min", "max")  # could be names, except among numbers
 _MOST_EDGE_ROWS = 2
 _MOST_SUBTOTALS = 0.1  # as a share of the rows: a commoner word is a factor's level
 _ROWS_SAMPLED = 1000
@@ -17,37 +24,108 @@ _ROWS_SAMPLED = 1000
 def asides(table: pd.DataFrame) -> pd.Series:
     """The reason, for each such row, by its label in the index."""
     cells = table.set_axis(range(table.shape[1]), axis="columns")
-    sample = _text(cells.iloc[:: max(1, len(cells) // _ROWS_SAMPLED)])
-    numeric = np.array(
-        [looks_numeric(texts).sum() > (~is_missing(texts)).sum() / 2 for _, texts in sample.items()], bool
-    )
+    numeric = _numeric(cells.iloc[:: max(1, len(cells) // _ROWS_SAMPLED)])
     reasons = pd.Series(None, table.index, dtype=str)
-    labelled = _labelled(cells, numeric)
+    labelled = _labelled(cells, numeric) | _subtotals(cells, numeric)
     reasons[labelled] = _SUMMARY
     if (~labelled).sum() > 3 and not labelled[-1] and _is_bare_total(cells[~labelled], numeric):
         reasons.iloc[-1] = _SUMMARY
-    rows = range(len(cells))
-    for edge, reason in ((rows[:_MOST_EDGE_ROWS], _UNITS), (rows[::-1][:_MOST_EDGE_ROWS], _REMARK)):
-        for row in edge:
-            if not labelled[row] and _is_only_words(cells, row, numeric):
-                reasons.iloc[row] = reason
+    for row in range(len(cells))[-_MOST_EDGE_ROWS:]:
+        if not labelled[row] and _is_only_words(cells, row, numeric):
+            reasons.iloc[row] = _REMARK
+    reasons.iloc[_unit_rows(cells, numeric)] = UNITS
+    reasons.iloc[_repeated_headers(table)] = HEADER
     return reasons.dropna()
+
+
+def headings(table: pd.DataFrame) -> pd.Series:
+    """As `asides`, but only the rows of units and of names, which are quick to find in a long table."""
+    top = table.head(_ROWS_SAMPLED // 20).set_axis(range(table.shape[1]), axis="columns")
+    reasons = dict.fromkeys(_unit_rows(top, _numeric(top)), UNITS) | dict.fromkeys(_repeated_headers(table), HEADER)
+    return pd.Series(list(reasons.values()), table.index[list(reasons)], dtype=str)
 
 
 def _text(cells: pd.DataFrame) -> pd.DataFrame:
     return cells.astype(str).fillna("")
 
 
+def _numeric(sample: pd.DataFrame) -> np.ndarray:
+    columns = _text(sample).items()
+    return np.array([looks_numeric(texts).sum() > (~is_missing(texts)).sum() / 2 for _, texts in columns], bool)
+
+
+def _spellings(words: tuple[str, ...]) -> list[str]:
+    forms = (str, str.lower, str.capitalize, str.title, str.upper)
+    return [form(word) + end for word in words for form in forms for end in ("", ":")]
+
+
+def _unit_rows(cells: pd.DataFrame, numeric: np.ndarray) -> list[int]:
+    return [row for row in range(len(cells))[:_MOST_EDGE_ROWS] if _is_only_words(cells, row, numeric)]
+
+
+def _repeated_headers(table: pd.DataFrame) -> list[int]:
+    """Where files were joined end to end. A header in another order is refused."""
+    names = [folded(name) for name in table.columns]
+    first = table.iloc[:, :2].select_dtypes(["object", "str"])
+    rows = np.flatnonzero(first.isin(_spellings(tuple(map(str, table.columns)))).any(axis="columns"))
+    found = []
+    for row, cells in zip(rows, table.iloc[rows].to_numpy(object), strict=True):
+        own = [folded(cell) for cell in cells]
+        if 2 * len(set(own).intersection(names) - {""}) > max(2, len(names)):
+            if own != names:
+                raise InputError(
+                    f"Row {table.index[row]} is a second header, which differs from the first. Give the rows below "
+                    "it the same columns, in the same order, as those above."
+                )
+            found.append(int(row))
+    return found
+
+
+def _subtotals(cells: pd.DataFrame, numeric: np.ndarray) -> np.ndarray:
+    """Rows such as "001 Total" that close a group. Such a label may be a level, so it must be the only one or add up."""
+    found = np.zeros(len(cells), bool)
+    values = cache(lambda: _values(cells.loc[:, numeric]).to_numpy(float))
+    for _, column in cells.select_dtypes(["object", "str"]).items():
+        texts = column.astype(str).fillna("")
+        bare = np.flatnonzero(texts.isin(_spellings(_SUMS)))
+        for start, row in zip([0, *(bare + 1)], bare, strict=False):
+            found[row] |= row - start > 1 and _adds_up(values, np.arange(start, row), row)
+        if not (spaced := texts[texts.str.contains(" ", regex=False)].value_counts()).size:
+            continue
+        filled = np.flatnonzero(texts != "")
+        labels = texts.to_numpy(object)[filled]
+        starts = np.flatnonzero(np.append(True, labels[1:] != labels[:-1]))
+        counts = spaced.to_dict()
+        for start, at in zip(starts, starts[1:], strict=False):
+            group, label, row = labels[start], labels[at], filled[at]
+            if label.startswith(f"{group} ") or label.endswith(f" {group}"):
+                word = folded(label.removeprefix(group) if label.startswith(group) else label.removesuffix(group))
+                known = word in (*_STATISTICS, "count")
+                found[row] |= (known and counts[label] == 1) or (
+                    (known or at - start > 1) and _adds_up(values, filled[start:at], row)
+                )
+    return found
+
+
+def _values(cells: pd.DataFrame) -> pd.DataFrame:
+    return _text(cells).apply(lambda texts: pd.to_numeric(texts.str.replace(",", "."), errors="coerce"))
+
+
+def _adds_up(values: Callable[[], np.ndarray], group: np.ndarray, row: int) -> bool:
+    total = values()[row]
+    given = np.isfinite(total)
+    return bool(total[given].any() and np.allclose(total[given], np.nansum(values()[group], axis=0)[given], 1e-3))
+
+
 def _labelled(cells: pd.DataFrame, numeric: np.ndarray) -> np.ndarray:
     """Rows with a rare label such as "Mean" among numbers, or closing rows with one that no other row has."""
     found = np.zeros(len(cells), bool)
     for position, column in cells.select_dtypes(["object", "str"]).items():
-        words = _STATISTICS if numeric[position] else _TOTALS
-        forms = [form(word) + end for word in words for form in (str.lower, str.title, str.upper) for end in ("", ":")]
-        labelled = column.isin(forms).to_numpy()
+        labelled = column.isin(_spellings(_STATISTICS if numeric[position] else _TOTALS)).to_numpy()
         closing = not labelled[:-_MOST_EDGE_ROWS].any() and column[labelled].is_unique
         if closing or (numeric[position] and labelled.mean() <= _MOST_SUBTOTALS):
             found |= labelled
+        found[-_MOST_EDGE_ROWS:] |= column.tail(_MOST_EDGE_ROWS).isin(_spellings(_GRAND)).to_numpy()
     return found
 
 
@@ -69,6 +147,6 @@ def _is_bare_total(cells: pd.DataFrame, numeric: np.ndarray) -> bool:
     given = ~is_missing(_text(cells.tail(1)).iloc[0]).to_numpy()
     if not given.any() or given[0] or given[~numeric].any():
         return False
-    values = _text(cells.loc[:, given]).apply(lambda texts: pd.to_numeric(texts.str.replace(",", "."), errors="coerce"))
+    values = _values(cells.loc[:, given])
     above, last = values.iloc[:-1], values.iloc[-1]
     return bool((np.isclose(last, above.sum(), 1e-3) | np.isclose(last, above.mean(), 1e-3)).all())

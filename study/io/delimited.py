@@ -10,6 +10,7 @@ from typing import Any
 import pandas as pd
 
 from ..errors import InputError
+from .fixed_width import aligned_cells
 
 SPACE = " "
 LINES_SEARCHED = 50
@@ -33,6 +34,8 @@ def cells_below(text: str, separator: str, header: int) -> pd.DataFrame:
     body = text[sum(map(len, islice(_lines(text), rows.line_num))) :]
     if separator == SPACE:
         names = [name for name in names if name]
+        if (aligned := aligned_cells(text.split("\n", header + 1)[header], body)) is not None:
+            return aligned.set_axis(aligned.index + header + 2)
         body = _with_whole_timestamps(body, len(names))
     if _has_row_names(body, separator, len(names)):
         names = ["", *names]

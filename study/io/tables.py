@@ -18,6 +18,7 @@ import pandas as pd
 from ..errors import InputError, require_known
 from .arguments import FilePath
 from .delimited import LINES_SEARCHED, SPACE, cells_below, tops
+from .numbers import unmistakable
 from .unpacking import files_within, read_text
 
 type TableSource = FilePath | pd.DataFrame
@@ -25,6 +26,7 @@ type Needed = Collection[Collection[str]]
 # RuntimeError is an archive with a password, and SyntaxError a workbook's broken XML.
 _DAMAGED = (BadZipFile, EOFError, KeyError, RuntimeError, SyntaxError, ValueError, csv.Error)
 _DAMAGED_STREAM = (lzma.LZMAError, zlib.error, ZstdError)
+_COMMA_OR_POINTS = re.compile(r"^[-+−\d.' ]*(,|\.\d{3}\.)\d+ *$", re.MULTILINE)
 _strip = np.frompyfunc(str.strip, 1, 1)
 
 
@@ -60,11 +62,6 @@ def open_table(source: TableSource, *, expected: Collection[str] = (), needed: N
         raise InputError(f"Cannot read {path} as a table: {str(error).strip()}") from error
 
 
-def read_table(source: TableSource, *, expected: Collection[str] = ()) -> pd.DataFrame:
-    """The rows of `open_table`."""
-    return open_table(source, expected=expected).rows
-
-
 def _read_workbook(path: Path, wanted: set[str], needed: Needed | None) -> Table:
     files_within(path)
     options: dict[str, Any] = {"header": None, "dtype": str, "na_filter": False}
@@ -86,7 +83,7 @@ def _read_workbook(path: Path, wanted: set[str], needed: Needed | None) -> Table
                     f"sheets '{first}' and '{second}' both hold the columns needed. Copy the rows that are to be used "
                     "into one sheet of a new file."
                 )
-        cells = pd.read_excel(book, sheet, **options).iloc[header + 1 :, : len(names)]
+        cells = pd.read_excel(book, sheet, **options | {"dtype": object}).iloc[header + 1 :, : len(names)]
     unread = ", ".join(f"'{name}'" for name, rows in sheets.items() if rows)
     notes = (f"Read sheet '{sheet}' of {path.name}. Not read, for lack of the columns needed: {unread}.",)
     cells = cells.set_axis(names, axis="columns").set_axis(cells.index + 1)
@@ -114,10 +111,13 @@ def _best_header(candidates: Mapping[str, list[list[str]]], wanted: set[str]) ->
 
 def _as_text(table: pd.DataFrame) -> pd.DataFrame:
     cells = np.empty(table.shape, object, order="F")
-    for position, (_, column) in enumerate(table.items()):
-        codes, distinct = pd.factorize(column)  # equal values then share one string, which saves most of the memory
-        texts = [normalize("NFC", str(value)) for value in distinct.tolist()]
-        cells[:, position] = np.array([*texts, ""], object)[codes]
+    # Equal values then share one string, which saves most of the memory.
+    columns = [(codes, distinct.tolist()) for codes, distinct in (pd.factorize(column) for _, column in table.items())]
+    typed = "\n".join(value for _, values in columns for value in values if isinstance(value, str))
+    # Beside a typed 0,5 a true number must not pass for thousands. Elsewhere it keeps its spelling: it may be a label.
+    as_text = unmistakable if _COMMA_OR_POINTS.search(typed) else str
+    for position, (codes, values) in enumerate(columns):
+        cells[:, position] = np.array([*(normalize("NFC", as_text(value)) for value in values), ""], object)[codes]
     return pd.DataFrame(cells, table.index, table.columns, dtype=object)
 
 

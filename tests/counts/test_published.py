@@ -7,6 +7,7 @@ import pytest
 import study
 from study.cli import main
 from study.counts.scales import biological_share, shares_on_scales
+from study.errors import StudyWarning
 
 
 @pytest.mark.parametrize(("mean", "observed"), [(20, 0.32), (10, 0.24), (5, 0.16)])
@@ -50,3 +51,11 @@ def test_the_command_keeps_a_tables_other_columns_and_flags_what_it_cannot_corre
 def test_bad_summaries_are_refused(capsys, words, message):
     assert main(["fit", "summaries", *words.split()]) == 2
     assert message in capsys.readouterr().err
+
+
+def test_a_total_is_not_a_study(tmp_path):
+    (tmp_path / "papers.csv").write_text("Study;Mean;SD\nA;20,0;7,5\nB;10;4\nTotal;30;11,5\n")
+    with pytest.warns(StudyWarning, match="Left out row 4: the row is a total"):
+        table = study.fit_summaries(tmp_path / "papers.csv")
+    assert table["mean"].tolist() == [20, 10]
+    assert table.attrs["reading"] == "Read mean from 'Mean', sd from 'SD'."

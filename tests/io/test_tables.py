@@ -11,7 +11,11 @@ from study.errors import InputError
 from study.io import unpacking
 from study.io.asides import asides
 from study.io.numbers import numbers
-from study.io.tables import open_table, read_table
+from study.io.tables import open_table
+
+
+def read_table(path, **options):
+    return open_table(path, **options).rows
 
 
 def read(tmp_path, text):
@@ -170,3 +174,68 @@ def test_units_and_totals_are_told_from_values(first, last, found):
     reasons = asides(pd.DataFrame([first, *(["a", str(n), "3"] for n in range(20)), last], dtype=str))
     assert reasons.index.tolist() == list(found)
     assert all(word in reasons[row] for row, word in found.items())
+
+
+@pytest.mark.parametrize(
+    ("texts", "values"),
+    [
+        (["0,995", "1.019", "0.912"], [0.995, 1.019, 0.912]),
+        (["2.125", "20,5", "10.5"], [2.125, 20.5, 10.5]),
+        (["950,5", "1.019", "870"], [950.5, 1019, 870]),
+        (["12,5", "12.345", "11.125"], None),
+        (["45,5", "1.345", "11.125"], None),
+        (["1,200", "1.2", "1.4"], None),
+        (["950,5", "1.019", "870.5"], None),
+    ],
+)
+def test_one_stray_mark_does_not_multiply_the_other_values(texts, values):
+    for order in (1, -1):
+        table = pd.DataFrame({"a": texts[::order]})
+        if values:
+            assert numbers(table, "a").tolist() == values[::order]
+        else:
+            with pytest.raises(InputError, match="a decimal or a number in the thousands"):
+                numbers(table, "a")
+
+
+def test_a_numeric_cell_is_never_in_the_thousands(tmp_path):
+    cells = pd.DataFrame({"a": ["950,5", 1.019, 2.125], "b": [46.301, 46.302, 46.303]})
+    cells.to_excel(tmp_path / "a.xlsx", index=False)
+    for table in (cells, read_table(cells), read_table(tmp_path / "a.xlsx")):
+        assert numbers(table, "a").tolist() == [950.5, 1.019, 2.125]
+        assert numbers(table, "b").tolist() == [46.301, 46.302, 46.303]
+    assert read_table(cells[["b"]])["b"].tolist() == ["46.301", "46.302", "46.303"]
+
+
+@pytest.mark.parametrize("label", ["{} Total", "Total {}", "{} Summa", "Total"])
+@pytest.mark.parametrize("nests", [("001", "002", "003"), ("oak", "ash", "old elm")])
+def test_subtotals_are_not_observations(label, nests):
+    groups = [[[nest, "3", "7"], [nest, "6", "2"], [label.format(nest), "", "9"]] for nest in nests]
+    table = pd.DataFrame([*(row for group in groups for row in group), ["Grand Total", "", "27"]], dtype=str)
+    assert asides(table).index.tolist() == [2, 5, 8, 9]
+
+
+def test_a_level_may_be_named_like_a_subtotal():
+    rows = [[name, str(n + len(name))] for n in range(9) for name in ("effect", "effect total", "total")]
+    assert asides(pd.DataFrame(rows, dtype=str)).empty
+
+
+def test_units_and_a_second_header_are_called_what_they_are():
+    rows = [["", "min", "count"], *([str(n), "60", "3"] for n in range(30))]
+    table = pd.DataFrame([*rows, ["nest", "sd", "visits"], *rows[1:]], columns=["nest", "sd", "visits"])
+    assert asides(table).to_dict() == {0: "the row holds units, not values", 31: "the row repeats the header"}
+    table.iloc[31] = ["nest", "visits", "sd"]
+    with pytest.raises(InputError, match="Row 31 is a second header, which differs"):
+        asides(table)
+
+
+@pytest.mark.parametrize("align", [str.rjust, str.ljust])
+def test_columns_of_fixed_width(tmp_path, align):
+    rows = [
+        ["id", "UTC Date", "size", "Fix", "3D Error"],
+        ["a", "20.03.2023", "", "val. GPS", "N/A"],
+        ["b", "21.03.2023", "2.5", "no fix", "1"],
+    ]
+    table = read(tmp_path, "\n".join("".join(align(cell, 12) for cell in row) for row in rows))
+    assert [table.columns.tolist(), *table.to_numpy().tolist()] == rows
+    assert table.index.tolist() == [2, 3]

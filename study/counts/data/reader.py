@@ -14,6 +14,8 @@ from ...io.wording import counted
 
 MOST_ROWS = 200_000
 _MISSING_LABELS = MISSING - {"none"}  # which is as likely a treatment
+_CODES = (-9, -99, -99.9, -999, -999.9, -9999, -99999, -999999, 999, 999.9, 9999, 99999, 999999)
+_FAR = 3  # times the range of the other values
 
 
 @dataclass
@@ -88,13 +90,29 @@ def read_rows(
                 )
                 raise InputError(f"{error}{advice}") from None
             rows.refuse(name, np.isinf(rows.table[name]), "Only finite numbers can be fitted.")
+            _check_codes(rows, name)
         else:
             rows.table[name] = _as_labels(text, header, order)
             levels = rows.table[name].cat.categories.to_series()
-            plain = levels.str.normalize("NFKC").str.casefold().str.rstrip(".,;")
+            plain = levels.str.normalize("NFKC").str.casefold().str.rstrip(".,;?")
             if len(alike := levels[plain.duplicated(keep=False)]):
                 rows.notes.append(f"{name} has separate levels that look alike: {' | '.join(alike[:6])}")
     return rows
+
+
+def _check_codes(rows: UsableRows, name: str) -> None:
+    """Nines that lie far from the other values stand for a missing one. Only a positive number may well be real."""
+    values = rows.table[name]
+    coded = values.isin(_CODES)
+    least, most = values[~coded].min(), values[~coded].max()
+    reach = _FAR * (most - least)
+    below = (values < least - reach) | ((values <= -99) & (least >= 0))
+    rows.refuse(name, coded & below, "That looks like a code for a missing value: leave such cells blank.")
+    if (above := coded & (values > most + reach)).any():
+        rows.notes.append(
+            f"{name} is {values[above].iloc[0]:g} in row {above.idxmax()}, far above its other values, and is fitted. "
+            "If that is a code for a missing value, leave such cells blank."
+        )
 
 
 def _declared_levels(source: TableSource, header: str) -> list[str]:
