@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -82,7 +83,7 @@ def _repeated_headers(table: pd.DataFrame) -> list[int]:
 
 
 def _subtotals(cells: pd.DataFrame, numeric: np.ndarray) -> np.ndarray:
-    """Rows such as "001 Total" that close a group. Such a label may be a level, so it must be the only one or add up."""
+    """Rows such as "001 Total" that close a group. That may be a level, so it must be the only one or add up."""
     found = np.zeros(len(cells), bool)
     values = cache(lambda: _values(cells.loc[:, numeric]).to_numpy(float))
     for _, column in cells.select_dtypes(["object", "str"]).items():
@@ -96,7 +97,7 @@ def _subtotals(cells: pd.DataFrame, numeric: np.ndarray) -> np.ndarray:
         labels = texts.to_numpy(object)[filled]
         starts = np.flatnonzero(np.append(True, labels[1:] != labels[:-1]))
         counts = spaced.to_dict()
-        for start, at in zip(starts, starts[1:], strict=False):
+        for start, at in pairwise(starts):
             group, label, row = labels[start], labels[at], filled[at]
             if label.startswith(f"{group} ") or label.endswith(f" {group}"):
                 word = folded(label.removeprefix(group) if label.startswith(group) else label.removesuffix(group))
@@ -111,7 +112,7 @@ def _values(cells: pd.DataFrame) -> pd.DataFrame:
     return _text(cells).apply(lambda texts: pd.to_numeric(texts.str.replace(",", "."), errors="coerce"))
 
 
-def _adds_up(values: Callable[[], np.ndarray], group: np.ndarray, row: int) -> bool:
+def _adds_up(values: Callable[[], np.ndarray], group: np.ndarray, row: np.intp) -> bool:
     total = values()[row]
     given = np.isfinite(total)
     return bool(total[given].any() and np.allclose(total[given], np.nansum(values()[group], axis=0)[given], 1e-3))

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any, Self
 
 import numpy as np
@@ -12,7 +13,7 @@ import pandas as pd
 from ..errors import InputError, require_known
 from ..io.tables import TableSource, open_table
 from .data.accuracy import stated_error
-from .data.animals import file_labels
+from .data.animals import NO_ID, file_labels
 from .data.columns import require_roles
 from .data.dates import ORDERS, time_zone
 from .data.deployments import deployed
@@ -27,7 +28,7 @@ _SAME_PLACE = 0.00006
 """Degrees. One tag's fixes come with four decimals from one portal and five from another."""
 _MOST_STRETCH = 0.1  # of the projection, before a note says so
 _FAR_SIDE_SCALE = 10  # the projected length of a km
-_MOST_FILES_NAMED = 3
+_MOST_FILES_NAMED, _MOST_ANIMALS_NAMED = 3, 5
 
 
 @dataclass(frozen=True)
@@ -97,10 +98,12 @@ def read_tracks(
     fixes, left_out = _joined([file.fixes for file in files]), _joined([file.left_out for file in files])
     reading = [f"Read {where}: {text}." for text, where in _by_text(names, [[file.reading] for file in files])]
     notes = [f"In {where}: {text}" for text, where in _by_text(names, [file.notes for file in files])]
+    renamed = []
     if deployments is not None and len(fixes):
         with _blaming(name := _name(deployments, "the deployments")):
             animals, roles, remarks = deployed(fixes, deployments, date_order, options.zone)
         left_out = _joined([left_out, listed(fixes[animals.isna()], "outside its animal's deployment")])
+        renamed = list(fixes["id"][animals.notna()].unique())
         fixes = fixes.assign(id=animals)[animals.notna()]
         reading, notes = [*reading, f"Read {name}: {roles}."], notes + remarks
     if fixes.empty:
@@ -111,11 +114,24 @@ def read_tracks(
     repeated = _repeats(fixes[["date", "lon", "lat", "scale_1", "error"]].iloc[order], animal[order])
     left_out = _joined([left_out, listed(fixes.iloc[np.sort(order[repeated])], "repeats another row's fix")])
     data = _projected(fixes.iloc[order[~repeated]].reset_index(drop=True), left_out, notes, reading)
-    return replace(data, notes=data.notes + doubts(data.fixes, ids_by_hand="id" in named))
+    return replace(
+        data, notes=[*data.notes, *_lost_animals(data, renamed), *doubts(data.fixes, ids_by_hand="id" in named)]
+    )
 
 
 def reasons_counted(left_out: pd.DataFrame) -> str:
     return "; ".join(f"{reason} ({count:,})" for reason, count in left_out["reason"].value_counts().items())
+
+
+def _lost_animals(data: TrackData, renamed: Iterable[str]) -> list[str]:
+    """`renamed` are the tags whose fixes took their animals' ids."""
+    rows = data.left_out[~data.left_out["id"].isin([*NO_ID, *data.fixes["id"].unique(), *renamed])]
+    lost = [
+        f"No fix of {animal} is left: {reasons_counted(own)}."
+        for animal, own in islice(rows.groupby("id"), _MOST_ANIMALS_NAMED)
+    ]
+    more = rows["id"].nunique() - len(lost)
+    return [*lost, f"Nor is any of {more:,} more."] if more else lost
 
 
 def _name(source: TableSource, otherwise: str) -> str:

@@ -66,6 +66,8 @@ def read_errors(columns: Columns, places: pd.DataFrame, default: FixError) -> pd
 
     def lengths(role: str) -> pd.Series:
         given = columns.values(role)
+        if role in columns.taken and re.search(r"(?i)(?<![a-z])km\b", heading := columns.heading(columns.taken[role])):
+            raise InputError(f"'{heading}' is in kilometres. Give it in metres, and change its heading to say so.")
         return given.where((given > 0) & (given < np.inf))  # a length of 0 means that it is missing
 
     def replace(kind: str, first: pd.Series, second: pd.Series, df: float, bearing: pd.Series | float = EAST) -> None:

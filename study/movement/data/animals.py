@@ -5,8 +5,10 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
+from ...errors import InputError
 from ...io.roles import one_of
 from ...io.unpacking import plain_stem
 from .columns import BY_FILE, Columns
@@ -41,6 +43,19 @@ def read_ids(columns: Columns, dates: pd.Series, title: str, label: str) -> pd.S
         unfit = " Those with a usual name are blank, or differ in every row." if columns.has_header("id") else ""
         columns.refuse_missing("id", advice=f"{unfit} If each file is one animal, use --column id={BY_FILE}.")
     return pd.Series(label, table.index)
+
+
+def require_ids(columns: Columns, ids: pd.Series, unnamed: pd.Series, usable: np.ndarray) -> None:
+    """Most fixes may lack an animal only where a tag's id shows that they are not deployed."""
+    if 2 * unnamed[usable].sum() <= usable.sum():
+        return
+    column = columns.taken["id"]
+    others = set(columns.called(sum(ALIASES["id"], ()))) - {column}
+    if not (others or columns.maker.utc) or (ids[~unnamed].is_unique and not unnamed.iloc[0]):
+        raise InputError(
+            f"'{column}' names no animal in {unnamed[usable].sum():,} of {usable.sum():,} fixes, such as row "
+            f"{unnamed[usable].idxmax()}. Write the id in every row, or remove the rows that are of no animal."
+        )
 
 
 def _choose(columns: Columns, usual: Ranks, dates: pd.Series) -> str | None:

@@ -1,5 +1,6 @@
 """The choice of a table's column for each role: the user's, then the maker's, then the surest name."""
 
+import re
 from collections.abc import Callable, Mapping
 from difflib import get_close_matches
 from typing import NoReturn
@@ -8,23 +9,25 @@ import numpy as np
 import pandas as pd
 
 from ...errors import InputError, require_known
-from ...io.numbers import MISSING, numbers
+from ...io.numbers import MISSING, is_missing, numbers
 from ...io.roles import one_of
 from ...io.tables import find_column, folded, matching_columns
-from .formats import ALIASES, Ranks, maker_of
+from .formats import ALIASES, Ranks, maker_of, names_for
 
 BY_FILE = "file"
 """Stands in for the id column where each file holds one animal."""
 _MEANINGS = {"id": "the animal", "date": "the date and time", "lon": "longitude", "lat": "latitude"}
 _MOST_LISTED = 30
+_ROWS_SAMPLED = 200
+_MOST = 0.9
 _ROUNDING = 0.01  # one column may be another, rounded
 
 
 class Columns:
     """One table's text, the columns taken so far, and what the user should know of the choice."""
 
-    def __init__(self, table: pd.DataFrame, named: Mapping[str, str]) -> None:
-        self.table, self.maker = table, maker_of(table.columns)
+    def __init__(self, table: pd.DataFrame, named: Mapping[str, str], units: Mapping[str, str] = {}) -> None:
+        self.table, self.maker, self.units = table, maker_of(table.columns), units
         self.named = {role: self._as_named(role, name) for role, name in named.items()}
         """By the user. "" says that no column has the role."""
         usual = {role: matching_columns(table.columns, name)[0] for role, name in self.maker.columns.items()}
@@ -53,6 +56,24 @@ class Columns:
             for column in dict.fromkeys(found)
             if any(cell.casefold() not in MISSING for cell in np.asarray(self.table[[column]]).flat)
         ]
+
+    def heading(self, column: str) -> str:
+        """Its name, with what a row of units says of it."""
+        return f"{column} ({unit})" if (unit := self.units.get(column)) else column
+
+    def unused(self, *, name: str = "", holding: str = "") -> dict[str, pd.Series]:
+        """The columns without a role whose name, or most of whose values, match a pattern; with a sample of those.
+
+        The caller asks about them, since a column that is ignored may change what those in use mean.
+        """
+        used, found = {*self.taken.values(), *self.settled.values()}, {}
+        for column, cells in zip(self.table.columns, sampled(self.table).to_numpy(object).T, strict=True):
+            if column not in used and re.search(name, " ".join(words_of(column)), re.IGNORECASE):
+                texts = [text for text in cells if text.casefold() not in MISSING]
+                matches = sum(bool(re.fullmatch(holding, text, re.IGNORECASE)) for text in texts) if holding else 0
+                if texts and (not holding or matches >= _MOST * len(texts)):
+                    found[column] = pd.Series(texts, dtype=str)
+        return found
 
     def choose(self, role: str, agree: Callable[[str, str], bool], ranks: Ranks | None = None) -> str | None:
         """Take the column for a role, if there is one."""
@@ -126,6 +147,21 @@ class Columns:
         return "NAME"
 
 
+def sampled(table: pd.DataFrame, rows: np.ndarray | None = None) -> pd.DataFrame:
+    """A few of the rows at these positions, evenly spread."""
+    rows = np.arange(len(table)) if rows is None else rows
+    return table.iloc[rows[np.unique(np.linspace(0, len(rows) - 1, _ROWS_SAMPLED).astype(int))]]
+
+
+def filled(texts: pd.Series) -> pd.Series:
+    return texts[~is_missing(texts)]
+
+
+def words_of(name: str) -> list[str]:
+    """Such as Date, Time and MST of DateTime_MST."""
+    return re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)
+
+
 def require_roles(named: Mapping[str, str]) -> None:
     for role in named:
         require_known(role, ALIASES, "column role")
@@ -135,6 +171,11 @@ def require_mostly_readable(columns: Columns, role: str, texts: pd.Series, value
     """Returns where the text is blank."""
     unread = texts[values.isna()]
     wrong = unread[~unread.str.casefold().isin(MISSING)]
+    if len(names := wrong[wrong.map(folded).isin(set(map(folded, names_for("lon", "lat"))))]):
+        raise InputError(
+            f"row {names.index[0]} is a second header, which differs from the first. Save the rows from there on as "
+            "a file of their own, and give both."
+        )
     if len(wrong) > values.count():
         kind, example = ("dates", "2016-03-11 14:05:00") if role == "date" else ("decimal degrees", "-68.423")
         raise InputError(

@@ -22,6 +22,10 @@ def _by_zone(*names: str, alone: tuple[str, ...] = ()) -> Ranks:
     return (*_in_zone(names, "utc", "gmt"), *alone), names, _in_zone(names, "local", "lmt", "study local")
 
 
+def _sides(*names: str, short: str) -> tuple[str, ...]:
+    return tuple(f"{name} {word}" for name in names for word in ("hemisphere", "hemi", "dir", "ref", short))
+
+
 DEPLOYMENT = "DeployID"
 ALIASES: dict[str, Ranks] = {
     "id": (
@@ -38,6 +42,9 @@ ALIASES: dict[str, Ranks] = {
         alone=("utc", "gmt"),
     ),
     "time": _by_zone("time"),
+    "minute": (("minute", "minutes", "min", "mins", "mn"),),
+    "am_pm": (("am/pm", "meridiem"),),
+    "timezone": ((),),  # never by its name: it may be the site's zone, beside times in UTC
     "lon": (
         ("location-long",),
         _in_degrees("lon", "longitude", "long", "lng", "GPS Longitude"),
@@ -50,6 +57,8 @@ ALIASES: dict[str, Ranks] = {
         ("lat.x",),
         ("lat1", "Lat. sol. 1", "Lat1(N)", "latitude1", "argos:lat1"),
     ),
+    "east_west": (("E/W", "east/west", *_sides("lon", "long", "longitude", short="ew")),),
+    "north_south": (("N/S", "north/south", *_sides("lat", "latitude", short="ns")),),
     "lc": (
         ("lc", "argos:lc", "Loc. quality", "LocationQuality", "lq", "location class", "Loc. class"),
         ("Quality",),
@@ -70,7 +79,9 @@ ALIASES: dict[str, Ranks] = {
     ),
     "hdop": (("gps:hdop", "hdop", "GPS Horizontal Dilution"), ("gps:dop", "dop"), ("gps:pdop", "pdop")),
     "visible": (("visible",),),
-    "outlier": (("manually-marked-outlier", "algorithm-marked-outlier", "import-marked-outlier"),),
+    "outlier": (
+        ("manually-marked-outlier", "algorithm-marked-outlier", "import-marked-outlier", "outlier", "is outlier"),
+    ),
     "valid": (("manually-marked-valid",),),
 }
 ANIMAL_RANKS = 2
@@ -96,6 +107,7 @@ class Maker(NamedTuple):
 
 
 _EOBS_STATUS = "[BCD]$", "marked by the tag as having no valid position"
+_ATS_CLOCK = "An ATS collar keeps the time that it was set to. If that is not UTC, give --timezone."
 _MAKERS = {
     "Movebank": Maker(
         ("timestamp", "location-long", "location-lat"),
@@ -123,11 +135,8 @@ _MAKERS = {
     "Ornitela": Maker(
         ("device_id", "datatype", "satcount"), gps=True, unusable=("datatype", "sen", "a sensor's reading, not a fix")
     ),
-    "ATS": Maker(
-        ("CollarSerialNumber", "Hour", "Minute"),
-        gps=True,
-        note="An ATS collar keeps the time that it was set to. If that is not UTC, give --timezone.",
-    ),
+    "ATS": Maker(("CollarSerialNumber", "Hour", "Minute"), gps=True, note=_ATS_CLOCK),
+    "ATS, from the collar": Maker(("Year", "Day", "Hour", "Blocknumber"), gps=True, one_tag=True, note=_ATS_CLOCK),
     "e-obs": Maker(
         ("tag-serial-number", "timestamp-of-fix"),
         {"date": "timestamp-of-fix"},

@@ -9,9 +9,10 @@ import pandas as pd
 from pyproj import CRS
 
 from ...errors import InputError
+from ...io.asides import UNITS, headings
 from ...io.tables import Table
 from .accuracy import FixError, read_errors, require_errors
-from .animals import NO_ID, read_ids
+from .animals import NO_ID, read_ids, require_ids
 from .columns import Columns
 from .formats import ALIASES
 from .marks import marked_rows
@@ -41,9 +42,12 @@ class Rows(NamedTuple):
 
 def read_rows(table: Table, file: str, label: str, options: Options) -> Rows:
     """`label` is the animal's id, if the file is one animal."""
-    if table.rows.empty:
+    asides = headings(table.rows)
+    rows = table.rows.drop(asides.index) if len(asides) else table.rows
+    if rows.empty:
         raise InputError("there is a header but no rows.")
-    columns, index = Columns(table.rows, options.columns), table.rows.index
+    units = {name: " ".join(texts).strip() for name, texts in table.rows.loc[asides.index[asides == UNITS]].items()}
+    columns, index = Columns(rows, options.columns, units), rows.index
     usable, reasons = np.ones(len(index), bool), np.empty(len(index), object)
 
     def reject(faulty: pd.Series, reason: str) -> None:
@@ -59,10 +63,12 @@ def read_rows(table: Table, file: str, label: str, options: Options) -> Rows:
     reject(lon.isna() | lat.isna(), "position is not a number")
     reject((lat.abs() > 90) | (lon.abs() > 360), "position is not on the globe")
     reject((lon == 0) & (lat == 0), "position is 0, 0, which tags write for a failed fix")
-    times = read_times(columns, pd.Series(usable, index), options.date_order, options.zone)
+    times = read_times(columns, pd.Series(usable, index), options.date_order, options.zone, table.title)
     dates = times["date"]
     ids = read_ids(columns, dates[usable].dropna(), table.title, label)
-    reject(ids.isin(NO_ID), "no animal id")
+    unnamed = ids.isin(NO_ID)
+    require_ids(columns, ids, unnamed, usable)
+    reject(unnamed, "no animal id")
     reject(times["blank"], "no date")
     reject(times["unclear"], "local time in an hour that the clocks skip or repeat")
     reject(dates.isna(), "date or time cannot be read")
@@ -72,9 +78,13 @@ def read_rows(table: Table, file: str, label: str, options: Options) -> Rows:
     unknown = errors["error"].isin([""])
     reject(unknown & errors["lc"].isin(["", "GL"]), "no location class, ellipse or SD")
     reject(unknown, "unknown location class")
-    require_times(fixes[usable], columns.taken["date"])
+    require_times(fixes[usable], columns)
     texts = {role: columns.table.get(columns.taken.get(role), "") for role in ("lon", "lat")}
     left_out = listed(fixes.assign(date=times["text"], **texts)[~usable], reasons[~usable])
+    if len(asides):
+        left_out = pd.concat(
+            [left_out, pd.DataFrame(dict.fromkeys(_LISTED, "") | {"file": file, "row": asides.index, "reason": asides})]
+        )
     notes = [*table.notes, *columns.notes]
     return Rows(pd.concat([fixes, errors], axis="columns")[usable], left_out, _reading(columns.taken), notes)
 
