@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import cache
-from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -86,26 +85,39 @@ def _subtotals(cells: pd.DataFrame, numeric: np.ndarray) -> np.ndarray:
     """Rows such as "001 Total" that close a group. That may be a level, so it must be the only one or add up."""
     found = np.zeros(len(cells), bool)
     values = cache(lambda: _values(cells.loc[:, numeric]).to_numpy(float))
+    text = cache(lambda: _text(cells).to_numpy(object))
     for _, column in cells.select_dtypes(["object", "str"]).items():
         texts = column.astype(str).fillna("")
         bare = np.flatnonzero(texts.isin(_spellings(_SUMS)))
         for start, row in zip([0, *(bare + 1)], bare, strict=False):
             found[row] |= row - start > 1 and _adds_up(values, np.arange(start, row), row)
-        if not (spaced := texts[texts.str.contains(" ", regex=False)].value_counts()).size:
-            continue
-        filled = np.flatnonzero(texts != "")
-        labels = texts.to_numpy(object)[filled]
-        starts = np.flatnonzero(np.append(True, labels[1:] != labels[:-1]))
-        counts = spaced.to_dict()
-        for start, at in pairwise(starts):
-            group, label, row = labels[start], labels[at], filled[at]
-            if label.startswith(f"{group} ") or label.endswith(f" {group}"):
-                word = folded(label.removeprefix(group) if label.startswith(group) else label.removesuffix(group))
-                known = word in (*_STATISTICS, "count")
-                found[row] |= (known and counts[label] == 1) or (
-                    (known or at - start > 1) and _adds_up(values, filled[start:at], row)
-                )
+        counts = texts[texts.str.contains(" ", regex=False)].value_counts()
+        levels = set(texts.unique()) if len(counts) else set()
+        closing = {}
+        for label, count in counts.items():
+            for group, word in (label.rsplit(" ", 1), label.split(" ", 1)[::-1]):
+                known = word.casefold().rstrip(":") in (*_STATISTICS, "count")
+                if known or group in levels:
+                    closing[label] = group, known, count == 1
+                    break
+        for row in np.flatnonzero(texts.isin(closing)) if closing else ():
+            group, known, single = closing[texts.iloc[row]]
+            members = _run_above(text(), row, group)
+            if len(members):
+                found[row] |= (known and single) or ((known or len(members) > 1) and _adds_up(values, members, row))
     return found
+
+
+def _run_above(cells: np.ndarray, row: np.intp, group: str) -> np.ndarray:
+    """The rows just above that hold this label in any column. A lesser subtotal, with its blanks, is passed over."""
+    members, missed = [], 0
+    for above in range(row - 1, -1, -1):
+        if group in cells[above]:
+            members.append(above)
+            missed = 0
+        elif (missed := missed + 1) > 1 or "" not in cells[above]:
+            break
+    return np.array(members, int)
 
 
 def _values(cells: pd.DataFrame) -> pd.DataFrame:
@@ -115,7 +127,9 @@ def _values(cells: pd.DataFrame) -> pd.DataFrame:
 def _adds_up(values: Callable[[], np.ndarray], group: np.ndarray, row: np.intp) -> bool:
     total = values()[row]
     given = np.isfinite(total)
-    return bool(total[given].any() and np.allclose(total[given], np.nansum(values()[group], axis=0)[given], 1e-3))
+    return bool(
+        total[given].any() and (abs(np.nansum(values()[group], axis=0) - total) <= 1e-3 * abs(total))[given].all()
+    )
 
 
 def _labelled(cells: pd.DataFrame, numeric: np.ndarray) -> np.ndarray:

@@ -125,6 +125,8 @@ def reasons_counted(left_out: pd.DataFrame) -> str:
 
 def _lost_animals(data: TrackData, renamed: Iterable[str]) -> list[str]:
     """`renamed` are the tags whose fixes took their animals' ids."""
+    if data.left_out.empty:
+        return []
     rows = data.left_out[~data.left_out["id"].isin([*NO_ID, *data.fixes["id"].unique(), *renamed])]
     lost = [
         f"No fix of {animal} is left: {reasons_counted(own)}."

@@ -215,6 +215,11 @@ def test_subtotals_are_not_observations(label, nests):
     assert asides(table).index.tolist() == [2, 5, 8, 9]
 
 
+def test_a_subtotal_may_stand_in_another_column_than_its_group():
+    rows = [["1", "wood", "7"], ["2", "wood", "2"], ["wood Total", "", "9"], ["3", "field", "4"], ["4", "field", "4"]]
+    assert asides(pd.DataFrame(rows, dtype=str)).index.tolist() == [2]
+
+
 def test_a_level_may_be_named_like_a_subtotal():
     rows = [[name, str(n + len(name))] for n in range(9) for name in ("effect", "effect total", "total")]
     assert asides(pd.DataFrame(rows, dtype=str)).empty
