@@ -11,10 +11,9 @@ import pandas as pd
 
 from ..errors import InputError
 
-_SPREADSHEET_ERRORS = ("#n/a", "#div/0!", "#num!", "#value!")
 MISSING = frozenset(
-    {"", "na", "n/a", "nan", "null", "none", "<na>", "nat", ".", "-", "--", "–", "—", "?", "??", "???"}
-).union(_SPREADSHEET_ERRORS)
+    {"", "na", "n/a", "nan", "null", "none", "<na>", "nat", ".", "-", "–", "—", "#n/a", "#div/0!", "#num!", "#value!"}
+)
 _OTHER_MARK = {".": ",", ",": "."}
 _TWO_WAYS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}(?:\1\d{3})*(?:(?!\1)[.,]\d*)?")

@@ -185,12 +185,13 @@ def _projected(fixes: pd.DataFrame, left_out: pd.DataFrame, notes: list[str], re
 def _order(fixes: pd.DataFrame, animal: np.ndarray) -> np.ndarray:
     """By animal and time, and then by place, so that the order of the rows does not count."""
     dates = fixes["date"].to_numpy().view(np.int64)
-    order = np.lexsort((dates, animal))
+    order = np.argsort(dates)
+    order = order[np.argsort(animal[order].astype(np.min_scalar_type(animal.max())), kind="stable")]  # a radix sort
     same = (np.diff(dates[order]) == 0) & (np.diff(animal[order]) == 0)
     tied = np.append(same, False) | np.append(False, same)
     rows = order[tied]  # few, and sorting every place is slow
     lon, lat = fixes["lon"].to_numpy()[rows] % 360, fixes["lat"].to_numpy()[rows]
-    order[tied] = rows[np.lexsort((lon, lat, dates[rows], animal[rows]))]
+    order[tied] = rows[np.lexsort((rows, lon, lat, dates[rows], animal[rows]))]
     return order
 
 

@@ -13,7 +13,7 @@ from ...io.tables import TableSource, find_column, open_table
 from ...io.wording import counted
 
 MOST_ROWS = 200_000
-_MISSING_LABELS = MISSING - {"none"}  # which is as likely a treatment
+_MISSING_LABELS = MISSING - {"none"} | {"?", "??", "???", "--"}  # "none" is as likely a treatment
 _CODES = (-9, -99, -99.9, -999, -999.9, -9999, -99999, -999999, 999, 999.9, 9999, 99999, 999999)
 _FAR = 3  # times the range of the other values
 
