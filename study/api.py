@@ -44,9 +44,8 @@ def run(
 
         checked = prepare(design, overrides, settings)
         console = terminal(quiet=quiet)
-        consent = Consent(
-            *([names] if isinstance(names, str) else names for names in (redo, keep)), overwrite=overwrite
-        )
+        redo, keep = ([names] if isinstance(names, str) else names for names in (redo, keep))
+        consent = Consent(redo, keep, overwrite=overwrite)
         if dry_run:
             return rehearse(checked, console, consent)
         carry_out(checked, console, consent)

@@ -35,13 +35,13 @@ def compose_config(
 
     `overrides` are `key=value` words, and `settings` nested values. Interpolations are resolved last.
     """
-    defaults = read_yaml(PACKAGED / "defaults.yaml") | {"cluster": {}}
+    defaults: dict[str, Any] = read_yaml(PACKAGED / "defaults.yaml") | {"cluster": {}}
     path = None if design is None else design_file(design)
     choices = [word for word in overrides if path and chooses_from_group(path, word)]
     config = _with_cluster(_read_design(path, choices) if path else {})
     defaults["out"] = f"{path.stem if path else 'study'}.zarr"
     as_written = repr(config)
-    designs_kind, given_cluster = config["cluster"].get("kind", "local"), {}
+    designs_kind, given_cluster = config["cluster"].get("kind", "local"), dict[str, Any]()
     for change in (*(word for word in overrides if word not in choices), _plain(settings or {})):
         if isinstance(change, str) and change.startswith("~"):
             config = {"cluster": {}} | _without(config, change[1:].partition("=")[0], defaults)
@@ -76,11 +76,11 @@ def design_file(design: FilePath) -> Path:
 
 
 def _read_design(path: Path, choices: Sequence[str]) -> dict[str, Any]:
-    config = reduce(_merged, layers_of(path, choices), {})
+    config: dict[str, Any] = reduce(_merged, layers_of(path, choices), {})
     for key in ("study", "cluster"):
         if isinstance(config.get(key), str) and re.search(r"\.(py(:\w+)?|ya?ml)$", config[key]):
             config[key] = str(path.parent / config[key])
-    return dict(config)
+    return config
 
 
 def _require_known_keys(config: Mapping[str, Any], defaults: Mapping[str, Any], as_written: str) -> None:
@@ -135,8 +135,10 @@ def _without(config: dict[str, Any], key: str, defaults: Mapping[str, Any]) -> d
     require_known(first, {**config, **defaults}, "key to remove")
     if not dot:
         return {name: value for name, value in config.items() if name != first}
-    inner, known = (part.get(first) if isinstance(part.get(first), dict) else {} for part in (config, defaults))
-    return config | {first: _without(inner, rest, known)}  # type: ignore[arg-type]
+    inner, known = (
+        part[first] if isinstance(part.get(first), dict) else dict[str, Any]() for part in (config, defaults)
+    )
+    return config | {first: _without(inner, rest, known)}
 
 
 def _with_cluster(layer: dict[str, Any]) -> dict[str, Any]:

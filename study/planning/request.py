@@ -15,7 +15,7 @@ from ..analysis.measures.performance import MEASURES
 from ..analysis.measures.rules import Rules
 from ..analysis.measures.summary import checked_measures
 from ..definition import Asked, Study
-from ..design.cells import checked_levels, expand_cells, factors_of
+from ..design.cells import as_list, checked_levels, expand_cells, factors_of
 from ..design.config import compose_config
 from ..design.loading import load_study, user_code
 from ..design.resolving import Design, resolve
@@ -78,7 +78,7 @@ def plan(
         raise InputError("The design names no study. Add a line such as: study: my_study.py")
     study = design if isinstance(design, Study) else load_study(config["study"])
     running = record(Running, {"seed": config["seed"], "cluster": config["cluster"], **options})
-    offered = list(study.methods) if config["methods"] is None else np.atleast_1d(config["methods"]).tolist()
+    offered = list(study.methods) if config["methods"] is None else as_list(config["methods"])
     method = _chosen(method, study.methods if method else offered, "method")
     config |= {"methods": [method], "mode": "performance", "until": compose_config(None)["until"]}
 
@@ -91,7 +91,7 @@ def plan(
         rules = rules.changed([], alpha=alpha, level=None, nulls=None, is_store=False)
         own = checked_measures(measures or {})
         aim = _aim(options, at_least, at_most, quantity, rules, own)
-        nulls = []
+        nulls: list[Levels] = []
         if isinstance(aim, Power):
             scenarios, nulls = _alternatives_and_nulls(probe, scenarios, list(efforts), quantity, under_null or {})
         choices = _choices(efforts, scenarios, cost)
@@ -150,10 +150,8 @@ def _scenarios_and_efforts(
     ends = {name: _levels(study, name, given, 2) for name, given in effort.items()}
     rest = {
         "factors": config["factors"] | {name: levels[:1] for name, levels in ends.items()},
-        "cells": [
-            {name: entry[name] for name in entry if name not in effort} for entry in np.atleast_1d(config["cells"])
-        ],
-        "exclude": [entry for entry in np.atleast_1d(config["exclude"]) if effort.keys().isdisjoint(entry)],
+        "cells": [{name: entry[name] for name in entry if name not in effort} for entry in as_list(config["cells"])],
+        "exclude": [entry for entry in as_list(config["exclude"]) if effort.keys().isdisjoint(entry)],
     }
     with user_code("Impossible design"):
         cells = expand_cells(replace(study, check=None), rest)
@@ -197,7 +195,7 @@ def _levels(study: Study, name: str, given: EffortLevels, rungs: int) -> list[An
             raise InputError(f"--effort {name}={given} runs backwards. Write the lower end first.")
         is_whole = factors_of(study.simulate)[name].annotation is not float and {type(part) for part in parts} == {int}
         step = steps[0] if steps else 1 if is_whole else 0
-        listed = (np.geomspace if low > 0 else np.linspace)(low, high, rungs).tolist()
+        listed = (np.geomspace(low, high, rungs) if low > 0 else np.linspace(low, high, rungs)).tolist()
         if step:
             last = int((high - low) / step + 1e-9)
             places = range(last + 1) if last < rungs else (min(round((level - low) / step), last) for level in listed)
@@ -209,7 +207,7 @@ def _levels(study: Study, name: str, given: EffortLevels, rungs: int) -> list[An
                 high,
             ]
     else:
-        listed = np.atleast_1d(parse_value(name, given) if isinstance(given, str) else given).tolist()
+        listed = as_list(parse_value(name, given)) if isinstance(given, str) else np.ravel(np.array(given)).tolist()
     levels = checked_levels({name: listed}, study.simulate, "--effort")[name]
     if any(level is None or isinstance(level, list | dict) or level in (math.inf, -math.inf) for level in levels):
         raise InputError(f"The levels of the effort {name} must be finite numbers or text.")

@@ -152,7 +152,7 @@ class Fitter:
                 estimates, truth = calibration.ranks(as_keys(words[0]), simulated.take(0), group[0].levels)
             else:
                 estimates, truth = self.estimates(method, words, simulated), simulated.truth
-        summaries, categorical = {}, []
+        summaries, categorical = Summaries(), []
         for name, estimate in estimates.items():
             if not np.size(estimate.estimate):
                 continue
@@ -236,7 +236,7 @@ def _fit_by_fit(group: Sequence[Span], observer: Observer, warned: dict[int, str
         current = lane
         observer.begin([singles[lane]], 0)
 
-    def keep(message: Warning | str, category: type[Warning], *_: Any) -> None:
+    def keep(message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:
         if not issubclass(category, _FOR_DEVELOPERS) and len(lines[current]) < _MOST_WARNINGS_A_FIT:
             lines[current][f"{category.__name__}: {' '.join(str(message).split())[:300]}"] = None
 

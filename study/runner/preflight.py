@@ -83,7 +83,7 @@ def _trials(cells: Sequence[Levels]) -> list[_Trial]:
 
 def _try_plain(call: Callable[..., Any], name: str, trials: Sequence[_Trial], design: Design) -> list[Outline]:
     """Fits a few data sets, and then again in the other order, which shows hidden state as well as randomness."""
-    seen, fitted, comparison = [], [], Comparison(design.study.unrepeatable)
+    seen, fitted, comparison = [], list[tuple[_Trial, Results]](), Comparison(design.study.unrepeatable)
     with suppress(CutShortError):
         seen.append(_first_answer(partial(call, _outline, name), trials))
         began = time.monotonic()

@@ -87,7 +87,7 @@ class Recomputation:
                 comparison.add(stored, fresh, where, exact=self.is_exact(method, finished))
                 self.count += len(fresh.outcome)
                 for place in np.flatnonzero(fresh.outcome == Outcome.ERROR)[:1] + fresh.start:
-                    said = f"at {where}replicate={place} it now fails: {fresh.errors[place]}"
+                    said = f"at {where}replicate={place} it now fails: {fresh.errors[int(place)]}"
                     comparison.difference = comparison.difference or said
 
     def flush(self) -> None:

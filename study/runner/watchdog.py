@@ -86,7 +86,7 @@ def _listen_for_compiling() -> None:
     from jax import monitoring
 
     def listener(step: int) -> Any:
-        return lambda event, *_, **__: event.startswith("/jax/core/compile/") and _count(step)
+        return lambda event, *_, **__: _count(step * event.startswith("/jax/core/compile/"))
 
     monitoring.register_scalar_listener(listener(1))
     monitoring.register_event_time_span_listener(listener(-1))

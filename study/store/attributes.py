@@ -52,7 +52,8 @@ def _from_format_1(attributes: dict[str, Any], path: Path) -> dict[str, Any]:
         chunks = summary["chunk_grid"]["configuration"]["chunk_shape"]
     except (ValueError, KeyError) as error:
         raise _beyond_repair(path, f"summary/{ROOT}") from error
-    old, unknown = attributes["fingerprints"], {"files": {}, "libraries": {}}
+    old = attributes["fingerprints"]
+    unknown: dict[str, Any] = {"files": {}, "libraries": {}}
     methods = {name: {**method, **unknown, "made_with": ["format 1"]} for name, method in old["methods"].items()}
     kept = {name: old[name] for name in ("seed", "mode")}
     simulator = {"code": old["simulator"], **unknown}

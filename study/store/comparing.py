@@ -105,7 +105,7 @@ class Comparison:
                 wrong = self._unlike(was, now, is_sampled, exact)
                 self._weigh_gaps(name, was[..., is_sampled], now[..., is_sampled])
             if wrong.any() and not self.difference:
-                unit, row, fit = np.argwhere(wrong)[0]
+                unit, row, fit = map(int, np.argwhere(wrong)[0])
                 what = name if row == _ESTIMATE else f"the {STATISTICS[row]} of {name}"
                 self.quantity, self.is_of_truth = name, row == _TRUTH
                 self.difference = (

@@ -139,13 +139,14 @@ def coordinate_files(labels: Mapping[str, Any]) -> dict[str, bytes]:
 
 def _create_array(files: dict[str, Any], name: str, dimensions: Sequence[str], **options: Any) -> Any:
     import zarr  # slow to import, and a tidy table needs only the names above
+    from zarr.codecs import ZstdCodec
 
     return zarr.create_array(
         zarr.storage.MemoryStore(files),
         name=name,
         dimension_names=dimensions,
         chunk_key_encoding={"name": "default", "separator": "."},
-        compressors=zarr.codecs.ZstdCodec(level=1, checksum=True),
+        compressors=ZstdCodec(level=1, checksum=True),
         **options,
     )
 

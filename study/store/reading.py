@@ -198,7 +198,7 @@ class Store:
     def _texts(self, name: str, cell: int, method: str, replicates: range) -> dict[int, str]:
         """Those that are not blank, by replicate. Most cells have no file of them."""
         column, length = self.labels["methods"].index(method), chunks_of(name, self.labels)[-1]
-        found = {}
+        found: dict[int, str] = {}
         for first in range(replicates.start - replicates.start % length, replicates.stop, length):
             if chunk_file(name, self.labels, cell, column, first) in self.files:
                 start = max(first, replicates.start)

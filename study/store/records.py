@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from enum import IntEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -60,7 +60,7 @@ class Results(NamedTuple):
             {replicate: text for replicate, text in texts.items() if replicate - self.start in places}
             for texts in (self.errors, self.warnings)
         )
-        arrays = {"outcome": self.outcome[lanes], "checksums": self.checksums[lanes]}
+        arrays: dict[str, Any] = {"outcome": self.outcome[lanes], "checksums": self.checksums[lanes]}
         return self._replace(start=start, summaries=summaries, errors=errors, warnings=warnings, **arrays)
 
 
