@@ -29,7 +29,8 @@ def write_store(path, shape, replicates):
     def results(cell, method, start):
         size = min(BATCH, replicates - start)
         estimate = random.normal(1, 1, size)
-        summary = np.stack(np.broadcast_arrays(1, estimate, 1, estimate - 1.96, estimate + 1.96, 1, 400, Outcome.OK))
+        columns = 1, estimate, 1, estimate - 1.96, estimate + 1.96, 1, 400, Outcome.OK, np.nan
+        summary = np.stack(np.broadcast_arrays(*columns))
         return Results(cell, method, start, np.full(size, Outcome.OK), dict.fromkeys(QUANTITIES, summary), {})
 
     with StoreWriter(path) as writer:

@@ -149,10 +149,10 @@ class Agreement:
             if self.changes[name].edits or simulator.edits or again.comparisons[name].has_mended:
                 self._is_retrying.add(name)
         self._files_read = again.files
-        agreed = f"{again.count:,} recomputed fits agree"
         for part, changes in self.changes.items():
             if changes.all and part not in self.kept | self.redone:
-                self.checked[part] = "; ".join([*changes.all, agreed])
+                count = again.counts.total() if part == SIMULATOR else again.counts[part]
+                self.checked[part] = "; ".join([*changes.all, f"{count:,} recomputed fits agree"])
 
     def apply(self, writer: StoreWriter, entries: Sequence[str]) -> dict[str, Any]:
         """Remove what must go, and return the attributes for what is left. Call `vouch` once those are written."""

@@ -44,7 +44,8 @@ class Recomputation:
         self.undiagnosed: set[str] = set()
         """The methods with fits whose data could not be compared."""
         self.files: dict[str, str | None] = {}
-        self.count = 0
+        self.counts: Counter[str] = Counter()
+        """The fits compared, by method."""
         self._awaited: set[str] = set()
         self._began = self._seconds = self._most_seconds = 0.0
         self._data_only = False
@@ -85,7 +86,6 @@ class Recomputation:
             if not self._data_only:
                 stored, comparison = self.store.results(fresh.cell, method, fresh.replicates), self.comparisons[method]
                 comparison.add(stored, fresh, where, exact=self.is_exact(method, finished))
-                self.count += len(fresh.outcome)
                 for place in np.flatnonzero(fresh.outcome == Outcome.ERROR)[:1] + fresh.start:
                     said = f"at {where}replicate={place} it now fails: {fresh.errors[int(place)]}"
                     comparison.difference = comparison.difference or said
@@ -114,6 +114,8 @@ class Recomputation:
         self._began, self._data_only, self._done = 0, data_only, Counter()
         self._seconds, self._most_seconds = seconds, most_seconds
         self._drain(work, data_only, self)
+        if not data_only:
+            self.counts |= self._done  # everything includes the sample
 
     def _some(self, method: str, most: int) -> list[Span]:
         cells = [cell for cell in self.levels if self._is_comparable(method, cell).any()]
