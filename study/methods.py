@@ -229,9 +229,10 @@ class Looping(Method):
             for lane, words in enumerate(np.asarray(jax.random.key_data(keys))):
                 next_fit.get()(lane)
                 fits.append(self._estimates(words, {name: values[lane] for name, values in data.items()}))
-        return _sound(
-            {name: Estimate(*map(np.stack, zip(*parts, strict=True))) for name, parts in by_name(fits).items()}
-        )
+        together = by_name(fits)
+        if any(len({one.estimate.dtype.kind for one in parts}) > 1 for parts in together.values()):
+            raise InputError("a result is text in only some replicates")  # so the runner takes them singly
+        return _sound({name: Estimate(*map(np.stack, zip(*parts, strict=True))) for name, parts in together.items()})
 
     def outline(self, data: Data) -> dict[str, tuple[int, ...]]:
         with global_generators_restored():

@@ -44,7 +44,8 @@ class Rules:
                 name, dict.fromkeys([*quantities, *(one.partition("[")[0] for one in quantities)]), "quantity"
             )
         numbers = {name: checked(f"The null of {name}", _number(null), float) for name, null in given.items()}
-        return replace(self, asked=Asked(level, {**self.asked.nulls, **numbers}), alpha=alpha)
+        asked = Asked(level, {**self.asked.nulls, **numbers})
+        return replace(self, asked=asked, alpha=alpha, when_fitted=self.when_fitted if is_store else asked)
 
     @property
     def intervals_can_test(self) -> bool:
@@ -53,15 +54,13 @@ class Rules:
     def by_group(self, methods: Sequence[str], quantities: Sequence[str]) -> dict[str, np.ndarray]:
         """For each method and quantity in turn."""
         null, then = (np.array([one.null(name) for name in quantities]) for one in (self.asked, self.when_fitted))
-        has_null, had_null = (
-            np.array([one.has_null(n) for n in quantities], bool) for one in (self.asked, self.when_fitted)
-        )
+        has_null = np.array([self.asked.has_null(name) for name in quantities], bool)
         is_engine = np.isin(methods, list(self.engines))[:, None]
         columns = {
             "null": null,
             "has_null": has_null,
             "is_engine": is_engine,
-            "tests_another_null": (null != then) & (is_engine | had_null),
+            "tests_another_null": null != then,
         }
         return {
             name: np.broadcast_to(column, (len(methods), len(quantities))).ravel() for name, column in columns.items()

@@ -171,6 +171,8 @@ def remarks(source: Source, rows: pd.DataFrame, *, brackets: bool = True) -> lis
     notes = list(source.attrs.get("notes", []))
     if roles := ", ".join(f"{role} from '{column}'" for role, column in source.attrs.get("columns", {}).items()):
         notes.append(f"Read {roles}. Factors: {', '.join(source.cells.columns) or 'none'}.")
+        if "n_intervals" in rows and rows["n_intervals"].any():
+            notes[-1] += f" Intervals are taken to be {100 * source.rules.asked.level:g}% (--level)."
     if brackets:
         notes.append("Monte Carlo standard errors are in brackets.")
     if not source.include_unconverged:
@@ -188,25 +190,26 @@ def remarks(source: Source, rows: pd.DataFrame, *, brackets: bool = True) -> lis
 
 
 def _remarks_on_tests(source: Source, rows: pd.DataFrame) -> list[str]:
-    rules, notes = source.rules, []
+    rules, rates, notes = source.rules, rows["type_i_error"].astype(float), []
     if rows["n_tests"].any():
-        at_null = " Where the truth is the null, the rate of rejection is the type I error." * bool(
-            rows["type_i_error"].count()
-        )
-        notes.append(f"Tests are at alpha = {rules.alpha:g}.{at_null}")
-    error = np.sqrt(rules.alpha * (1 - rules.alpha) / rows["n_tests"].astype(float).clip(lower=1))
+        notes.append(f"Tests are at alpha = {rules.alpha:g}.")
+    if rates.count():
+        notes[-1] += " Where the truth is the null, the rate of rejection is the type I error."
+    binomial = np.sqrt(rules.alpha * (1 - rules.alpha) / rows["n_tests"].astype(float).clip(lower=1))
     # Beyond what chance would give anywhere in the table.
-    margin = -ndtri(0.025 / max(rows["type_i_error"].count(), 1)) * np.fmax(
-        error, rows["type_i_error_mcse"].astype(float)
-    )
-    for (method, quantity), own in rows[rows["type_i_error"] > rules.alpha + margin].groupby(["method", "quantity"]):
-        notes.append(
-            f"{method} rejects a true null for {quantity} too often, at up to {own['type_i_error'].max():.3g}."
-        )
+    margin = -ndtri(0.025 / max(rates.count(), 1)) * np.fmax(binomial, rows["type_i_error_mcse"].astype(float))
+    for (method, quantity), own in rates[rates > rules.alpha + margin].groupby([rows["method"], rows["quantity"]]):
+        notes.append(f"{method} rejects a true null for {quantity} too often, at up to {own.max():.3g}.")
+    if moved := [name for name in source.quantities if rules.asked.null(name) != rules.when_fitted.null(name)]:
+        notes.append(f"The p-values of {_some(moved)} were for another null, and are set aside: see Study(nulls=...).")
     untested = rows[(rows["n_intervals"] > 0) & (rows["n_tests"] == 0)]
-    if names := ", ".join(list(dict.fromkeys(untested["quantity"]))[:8]):
-        reason = (
-            "its null is given (--null NAME=VALUE)" if rules.intervals_can_test else "its null and a p-value are given"
-        )
-        notes.append(f"There is no power for {names} until {reason}.")
+    if len(untested) and rules.intervals_can_test:
+        notes.append(f"There is no power for {_some(untested['quantity'])} until its null is given: --null NAME=VALUE.")
+    elif len(untested):
+        lacking = _some(untested["quantity"].astype(str) + " by " + untested["method"].astype(str))
+        notes.append(f"There is no power for {lacking}: at this alpha, that needs a p-value.")
     return notes
+
+
+def _some(names: Iterable[str]) -> str:
+    return ", ".join(list(dict.fromkeys(names))[:8])

@@ -3,6 +3,7 @@ import traceback
 from argparse import ArgumentParser, Namespace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from ..errors import InputError
 from .options import add_overwrite, choice_from
@@ -43,7 +44,7 @@ def main(arguments: Namespace) -> int:
         return 1
     for name, arrays in simulated._asdict().items():
         with writing(path := folder / f"{name}.npz"), replacing(path) as scratch:
-            np.savez(scratch, **arrays)
+            np.savez(scratch, **{key: _saveable(value) for key, value in arrays.items()})
     try:
         for_r = serialised(simulated.data)
     except InputError as error:
@@ -65,3 +66,12 @@ def main(arguments: Namespace) -> int:
             with writing(path := folder / f"{quote(method, safe='')}.nc"):
                 save_posterior(posterior, path)
     return status
+
+
+def _saveable(value: Any) -> Any:
+    import numpy as np
+
+    try:
+        return np.asanyarray(value)
+    except ValueError:  # a list of unlike things
+        return np.fromiter(value, object)

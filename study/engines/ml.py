@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Annotated, Any, ClassVar, Literal
 
 import jax
@@ -17,7 +18,7 @@ from .curvature import Local, approximation_shift, local_summary
 from .lanes import lanes_for, over_lanes, rows_in, take
 from .model_checks import GeneralEngine
 from .modes import EXACT, Modes, find_limits, find_modes, is_minimum
-from .p_values import from_limits, tail_probability, wald
+from .p_values import from_profile, tail_probability, wald
 from .structure import (
     Integration,
     by_rows,
@@ -131,17 +132,13 @@ class MaximumLikelihood(GeneralEngine):
         wanted = self._profiled(integration, survey, local) & np.isin(trouble, (Trouble.NONE, Trouble.APPROXIMATION))
         side, row, element = np.nonzero(wanted & (local.pinned_side != np.reshape([-1, 1], (2, 1, 1))))
         if len(row):
-            limits = take(local.limit, row)
-            information = np.where(local.is_of_bounded[row, element], limits.log_information, np.nan)
-            limits = limits._replace(index=element, sign=2.0 * side - 1, log_information=information)
-            limits = limits._replace(critical_z=np.full(len(row), critical_z))
-            searches = take(cases, row), take(modes.best.point, row), limits
-            found = find_limits(integration, *searches).copy()
-            if (lost := np.isnan(found)).any():
-                known = take((*searches, local.estimate[row, element], local.sd[row, element]), lost)
-                found[lost] = over_lanes(tethered_limit, (integration,), *known)
-            ends[side, row, element] = found
-            p_value[wanted] = from_limits(local.estimate, ends[0], ends[1], nulls)[wanted]
+            search = partial(_profile_limits, integration, cases, modes, local)
+            ends[side, row, element] = found = search(row, element, 2.0 * side - 1, np.full(len(row), critical_z))
+            has_null = [
+                np.full(math.prod(shape), asked.get().has_null(name)) for name, shape in survey.reported.items()
+            ]
+            is_tested = wanted & (np.concatenate(has_null) | ((local.least < 0) & (local.most > 0)))
+            p_value[wanted] = from_profile(local.estimate, ends, nulls, is_tested, search)[wanted]
             np.maximum.at(trouble, (row[np.isnan(found)], element[np.isnan(found)]), Trouble.INTERVAL)
         estimate, sd = local.estimate, local.sd
         if local.drawn is not None:
@@ -175,6 +172,21 @@ class MaximumLikelihood(GeneralEngine):
         sizes = [math.prod(shape) for shape in survey.reported.values()]
         is_affordable = np.repeat(sizes, sizes) <= (_MOST_PROFILES_A_SITE if self.intervals == "profile" else 0)
         return is_plain & (local.is_pinned | (is_affordable & ~local.is_linear))
+
+
+def _profile_limits(
+    integration: Integration, cases: Case, modes: Modes, local: Local, row: Any, element: Any, sign: Any, root: Any
+) -> np.ndarray:
+    """Where these elements' profiles reach this likelihood root, on this side; NaN where that is not found."""
+    limits = take(local.limit, row)
+    information = np.where(local.is_of_bounded[row, element], limits.log_information, np.nan)
+    limits = limits._replace(index=element, sign=sign, log_information=information, critical_z=root)
+    searches = take(cases, row), take(modes.best.point, row), limits
+    found = find_limits(integration, *searches).copy()
+    if (lost := np.isnan(found)).any():
+        known = take((*searches, local.estimate[row, element], local.sd[row, element]), lost)
+        found[lost] = over_lanes(tethered_limit, (integration,), *known)
+    return found
 
 
 def _troubles(modes: Modes, local: Local, is_approximation_poor: np.ndarray) -> np.ndarray:

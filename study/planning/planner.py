@@ -188,13 +188,19 @@ class SearchGoals(Goals):
     ) -> list[dict[str, float]]:
         problem, aim = self.problem, self.problem.aim
         each = [summary(problem, _rows(store, cell, replicates)) for cell in self.cells[:, candidate]]
-        for row, cell in zip(each, self.null_cells[:, candidate], strict=True) if with_nulls else ():
+        pairs = zip(self.cells[:, candidate], self.null_cells[:, candidate], strict=True) if with_nulls else ()
+        for row, (cell, null_cell) in zip(each, pairs, strict=False):
             # A correction takes part in choosing, so it needs fresh replicates too.
-            null = summary(problem, _rows(store, cell, replicates if self.is_corrected else range(replicates.stop)))
+            nulls = _rows(store, null_cell, replicates if self.is_corrected else range(replicates.stop))
+            null = summary(problem, nulls)
             row |= {"type_i_error": null["power"], "type_i_error_mcse": null["power_mcse"]}
             if self.is_corrected and isinstance(aim, Power):
-                corrected = aim.at_true_size(row["power"], row["power_mcse"], null["power"], null["power_mcse"])
-                row |= {"uncorrected_power": row["power"], "power": corrected[0], "power_mcse": corrected[1]}
+                power, mcse = aim.at_true_size(row["power"], row["power_mcse"], null["power"], null["power_mcse"])
+                # P-values need no assumption about the test: only the cut-off that rejects alpha of true nulls.
+                own = [_p_values(problem, rows) for rows in (_rows(store, cell, replicates), nulls)]
+                if null["power"] > aim.alpha and not np.isnan(np.concatenate(own)).any():
+                    power = np.mean(own[0] < np.sort(own[1])[int(aim.alpha * len(own[1]))])
+                row |= {"uncorrected_power": row["power"], "power": power, "power_mcse": mcse}
         return each
 
     def _worst(self, each: list[dict[str, float]]) -> dict[str, float]:
@@ -206,6 +212,11 @@ class SearchGoals(Goals):
             most = each[int(np.argmax([row["type_i_error"] for row in each]))]
             worst |= {name: most[name] for name in ("type_i_error", "type_i_error_mcse")}
         return worst
+
+
+def _p_values(problem: Problem, rows: pd.DataFrame) -> np.ndarray:
+    own = rows[(rows["quantity"] == problem.quantities[type(problem.aim)]) & (rows["status"] != "failed")]
+    return np.asarray(own["p_value"])
 
 
 def _rows(store: Store, cell: int, replicates: range) -> pd.DataFrame:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import permutations
 from typing import Any
 
 import jax
@@ -241,34 +242,49 @@ def _alternatives_and_nulls(
     simulator, study = Simulator(probe.study.simulate, probe.keys), probe.study
     null, (site, _, element) = float(Asked(nulls=study.nulls).null(quantity)), quantity.partition("[")
 
-    def is_null(scenario: Levels) -> bool:
+    def truth_in(scenario: Levels) -> float:
         with suppress(Exception):  # that level is impossible, or the simulator gives no such truth
             truth = simulator.replicates(probe.cells[0] | scenario, range(2)).truth[site]
             truth = truth[:, *map(int, element[:-1].split(","))] if element and truth.ndim > 1 else truth
-            return bool(np.allclose(truth, null, rtol=1e-12, atol=1e-15))
+            return float(truth.flat[np.abs(truth - null).argmax()])
+        return math.nan
+
+    def is_null(scenario: Levels) -> bool:
+        return math.isclose(truth_in(scenario), null, rel_tol=1e-12, abs_tol=1e-15)
+
+    def changed(scenario: Levels, change: Mapping[str, Any]) -> Levels:
+        """A factor's name stands for its level, as in p1=p0."""
+        meant = {
+            name: [scenario.get(level, level) if isinstance(level, str) else level] for name, level in change.items()
+        }
+        return scenario | {name: one for name, (one,) in checked_levels(meant, study.simulate, "--under-null").items()}
+
+    def works(change: Mapping[str, Any]) -> bool:
+        with suppress(InputError):
+            return all(is_null(changed(scenario, change)) for scenario in alternatives)
         return False
 
     alternatives = [scenario for scenario in scenarios if not is_null(scenario)]
     if not alternatives:
         raise InputError(f"The true {quantity} is its null, {null:g}, so there is no effect to detect. Set one.")
-    listed = checked_levels({name: [level] for name, level in stated.items()}, study.simulate, "--under-null")
-    if strangers := [name for name in listed if name in efforts]:
+    if strangers := [name for name in stated if name in efforts]:
         raise InputError(f"{strangers[0]} is an effort, so --under-null cannot set it.")
-    change = {name: levels[0] for name, levels in listed.items()}
-    if not change:
+    if not stated:
         numeric = [name for name, level in alternatives[0].items() if type(level) in (int, float)]
-        tried = [
-            {name: type(alternatives[0][name])(level)} for name in numeric for level in dict.fromkeys((null, 0, 1))
-        ]
-        found = [one for one in tried if all(is_null(scenario | one) for scenario in alternatives)]
-        found = [one for one in found if site in one] or found
+        by_number = list(filter(works, ({name: level} for name in numeric for level in dict.fromkeys((null, 0, 1)))))
+        found = [one for one in by_number if site in one] or by_number
+        found = found or list(filter(works, ({name: other} for name, other in permutations(numeric[::-1], 2))))
         if len(found) != 1:
             raise InputError(
-                f"A plan for power also checks the type I error. Say which level makes the true {quantity} {null:g}, "
-                f"as in --under-null {describe(found[0]) if found else 'effect=0'}."
+                f"A plan for power also checks the type I error. Say what makes the true {quantity} {null:g}, "
+                f"with --under-null {' or '.join(map(describe, found[:3])) or 'FACTOR=LEVEL'}."
             )
-        change = found[0]
-    return alternatives, [scenario | change for scenario in alternatives]
+        stated = found[0]
+    nulls = [changed(scenario, stated) for scenario in alternatives]
+    for scenario in nulls:
+        if not (is_null(scenario) or math.isnan(truth := truth_in(scenario))):
+            raise InputError(f"At {describe(scenario)} the true {quantity} is {truth:g}, not its null of {null:g}.")
+    return alternatives, nulls
 
 
 def _choices(efforts: pd.DataFrame, scenarios: Sequence[Levels], cost: str | None) -> Choices:

@@ -12,7 +12,7 @@ local({
     content <- if (is.list(x)) {
       paste0('"items":', listed(vapply(x, as_json, "")))
     } else if (is.character(x)) {
-      if (anyNA(x)) return("null")
+      if (anyNA(x)) return(as_json(NA))
       paste0('"texts":', texts(x))
     } else if (is.numeric(x) || is.logical(x)) {
       digits <- sub("Inf", "Infinity", sprintf("%.17g", as.double(x)), fixed = TRUE)

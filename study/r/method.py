@@ -29,6 +29,7 @@ from .values import from_reply, serialised, texts_of
 
 _FIELDS = [name for name in Estimate._fields if name != "trouble"]
 _QUOTED = re.compile(r"\"([^\"\n]{1,200})\"|'([^'\n]{1,200})'")
+_WRITING = re.compile(r"\b(cat|sink|write[\w.]*|save\w*|pdf|png|ggsave)\((?!.*\b(read|source|load)).*")
 _PACKAGES = re.compile(r"(?:library|require|requireNamespace)\(\s*[\"']?([\w.]+)|([\w.]+)::")
 _processes = threading.local()
 
@@ -89,7 +90,7 @@ class R(Looping):
         found: dict[str, bytes] = {}
         texts = [self.script or ""]
         for text in texts:
-            for name in map("".join, _QUOTED.findall(text)):
+            for name in map("".join, _QUOTED.findall(_WRITING.sub("", text))):
                 path = Path(self.file).parent / name
                 if name not in found and os.path.isfile(path):  # noqa: PTH113
                     found[name] = path.read_bytes()
@@ -129,7 +130,8 @@ class _Process:
                 if "error" in reply:
                     raise RError(" ".join(texts_of(reply["error"])[0].split()))
                 return reply["result"]
-            printed += [line.strip()] * bool(line.strip())
+            if line.strip() and not (printed and printed[-1].startswith(b"*** caught")):  # then comes R's own stack
+                printed.append(line.strip())
         last_words = f": {b' '.join(printed).decode(errors='replace')}" * bool(printed)
         raise RError(f"R crashed or quit, with status {self._r.wait()}{last_words}")
 

@@ -279,7 +279,8 @@ def element_names(quantity: str, shape: tuple[int, ...]) -> list[str]:
 def summary_of(name: str, estimate: Estimate, truth: Any) -> np.ndarray:
     """A quantity's statistics as the store takes them, graded and with their truth."""
     shape = np.shape(estimate.estimate)
-    truth = np.full(shape[:1], np.nan) if truth is None else np.asarray(truth, float)
+    has_truth = truth is not None and np.asarray(truth).dtype.kind != "U"
+    truth = np.asarray(truth, float) if has_truth else np.full(shape[:1], np.nan)
     if len(shape) == 1:
         truth = truth.reshape(shape[0], -1).mean(axis=1)  # one estimate for all units aims at their mean
     elif truth.ndim == 1:

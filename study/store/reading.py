@@ -100,7 +100,9 @@ class Store:
 
     @cached_property
     def quantities(self) -> list[str]:
-        return sorted({name for method in self.methods for name in self.labels["reported"][method]}, key=natural_order)
+        reported = {name for method in self.methods for name in self.labels["reported"][method]}
+        # A fit that gives NaN in place of text has failed for each of that result's values.
+        return sorted(reported.difference(self.labels["categorical"]), key=natural_order)
 
     @cached_property
     def _quantity_rows(self) -> np.ndarray:

@@ -38,6 +38,7 @@ def test_the_rates_of_a_t_test_match_the_noncentral_t(fitted_here, capsys):
         assert table[["n", "n_failed"]].to_numpy().tolist() == [[3000, 0]] * 3
     assert main(["table", "here.zarr", "--alpha", "0.01", "--wide", "--out", "table.md"]) == 0
     assert "| Mean | Quantity | Power: t | Type I error: t |\n" in Path("table.md").read_text()
+    assert study.table(store, nulls={"mean": 0.5})["power"].isna().all()  # the p-values were not for that
     assert "alpha = 0.01" in capsys.readouterr().err
     assert 'alt="Type I error of mean"' in study.report(store, "page.html").read_text()
 
@@ -58,20 +59,27 @@ def test_an_engine_gives_the_z_test_and_intervals_at_any_level(fitted_here, engi
     z = rows.loc["exact", "mean"]["estimate"].to_numpy() * 8**0.5
     for quantity in ("mean", "ratio", "excess"):
         np.testing.assert_allclose(rows.loc["m", quantity]["p_value"], 2 * stats.norm.sf(abs(z)), atol=error)
+    assert (rows.loc["m", "mean"]["p_value"] > 0).all()
     assert rows.loc["m", "square"]["p_value"].isna().all()
     for limits in (rows.loc["m", "mean"][["lower", "upper"]], np.log(rows.loc["m", "ratio"][["lower", "upper"]])):
         np.testing.assert_allclose(limits * 8**0.5, z[:, None] + stats.norm.interval(0.8), atol=2 * error)
     assert study.table(store).set_index("quantity")["power"].isna()["square"]
 
 
-def test_a_profiles_p_value_is_near_the_likelihood_ratio_tests(fitted_here):
+def test_a_profiles_p_value_is_the_likelihood_ratio_tests_far_into_the_tail(fitted_here):
     def model(y):
-        numpyro.sample("y", dist.Poisson(numpyro.sample("rate", dist.Exponential(1))), obs=y)
+        logit = numpyro.sample("logit", dist.Normal(0, 5))
+        numpyro.deterministic("odds", jnp.exp(logit))
+        numpyro.deterministic("chance", 1 / (1 + jnp.exp(-logit)))
+        numpyro.sample("y", dist.Binomial(40, logits=logit), obs=y)
 
-    counts = Study(lambda rng: ({"y": 1 + rng.poisson(1, 10)}, {}), {"m": Model(model, "ml")}, nulls={"rate": 1.2})
-    rows = fitted_here(counts, replicates=30).estimates()
-    root = np.sqrt(20 * (rows["estimate"] * np.log(rows["estimate"] / 1.2) - rows["estimate"] + 1.2))
-    np.testing.assert_allclose(stats.norm.isf(rows["p_value"] / 2), root, rtol=0.02)  # as the manual says
+    methods, nulls = {"m": Model(model, "ml", quantities=["odds", "chance"])}, {"odds": 1, "chance": 0.5}
+    counts = Study(lambda rng: ({"y": rng.integers(2, 39)}, {}), methods, nulls=nulls)
+    rows = fitted_here(counts, level=0.9, replicates=60).estimates()
+    share = rows.query("quantity == 'chance'")["estimate"].to_numpy()
+    root = np.sqrt(80 * (np.log(2) - stats.bernoulli.entropy(share)))
+    assert root.max() > 5
+    np.testing.assert_allclose(stats.norm.isf(rows["p_value"] / 2), root.repeat(2), atol=0.03)
 
 
 def ratio(y):
@@ -98,8 +106,8 @@ def test_an_sd_alone_gives_the_interval_that_it_does_in_a_file(fitted_here):
 def test_a_categorical_result_gives_the_share_of_each_value(fitted_here):
     def sign(y):
         z = y.mean() * len(y) ** 0.5
-        assert z < 4
-        return {"sign": "+" if z > 1 else "-" if z < -1 else "none"}
+        assert z < 4.5
+        return {"sign": None if z > 4 else "+" if z > 1 else "-" if z < -1 else "none"}
 
     store = fitted_here(Study(simulate, {"m": sign}), factors={"mean": [0, 1]}, replicates=600)
     table = study.table(store).set_index(["factor_mean", "quantity"])

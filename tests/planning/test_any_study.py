@@ -40,10 +40,18 @@ def test_the_plan_holds_in_every_scenario_at_nearly_the_least_cost(tmp_path):
     assert (tmp_path / "plan.csv").read_text().startswith("n,visits,cost")
 
 
-def test_power_from_a_test_that_rejects_too_often_is_not_credited():
-    plan = study.plan(STUDY, "factors.overconfidence=1.25", effort={"n": "10:300:1"}, power=0.8)
-    assert plan.design["type_i_error"] == pytest.approx(2 * stats.norm.sf(1.96 / 1.25), abs=0.012)
-    assert power(plan.design["n"]) == pytest.approx(0.81, abs=0.025)
+@pytest.mark.parametrize(
+    ("sides", "result"),
+    [(2, lambda mean, error: Estimate(mean, error)), (1, lambda mean, error: Estimate(p_value=norm.sf(mean / error)))],
+)
+def test_power_from_a_test_that_rejects_too_often_is_not_credited(sides, result):
+    liberal = Study(simulate, {"z": Compiled(lambda mean, error: {"effect": result(mean, error)})})
+    plan, critical = (
+        study.plan(liberal, "factors.overconfidence=1.6", effort={"n": "10:300:1"}, power=0.8),
+        stats.norm.isf(0.05 / sides),
+    )
+    assert plan.design["type_i_error"] == pytest.approx(sides * stats.norm.sf(critical / 1.6), abs=0.015)
+    assert stats.norm.cdf(0.3 * plan.design["n"] ** 0.5 - critical) == pytest.approx(0.81, abs=0.025)
     assert "rejects true nulls too often" in plan.warnings[0]
 
 
@@ -67,6 +75,7 @@ def test_any_measure_may_be_the_aim():
         ({"cost": "spread * n", "factors": {"spread": [1, 2]}}, "Unknown factor in --cost"),
         ({"quantity": "efect"}, "Did you mean 'effect'"),
         ({"factors": {"effect": 0}}, "no effect to detect"),
+        ({"under_null": {"effect": "spread"}}, "the true effect is 1, not its null of 0"),
         ({"power": None, "measure": "mean"}, "Give a target for mean"),
     ],
 )
