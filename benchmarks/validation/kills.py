@@ -64,7 +64,7 @@ def run_under_fire(design, store, chance, kills, expected):
 def kill_changes(folder, chance, kills):
     """Each command is killed within a moment of its first write, and then given again."""
     project = shutil.copytree(Path(__file__).parents[2] / "tests" / "store" / "extendable", folder / "project")
-    more = ["run", "plain.yaml", "replicates=300", "factors.centre=range(0,40)", "methods=[means,first]"]
+    more = ["run", "plain.yaml", "replicates=300", "factors.size=range(2,22)", "methods=[means,first]"]
     changes = {
         "migration": [*more, "out={}"],
         "redo": [*more, "out={}", "--redo", "means"],

@@ -32,6 +32,7 @@ def test_the_export_is_unchanged(store, tmp_path):
 def test_the_dataset_the_table_and_the_messages_open(store):
     rows = pd.read_csv(store.with_suffix(".csv"))
     assert float(study.load(store)["estimate"].sum()) == pytest.approx(rows["estimate"].sum())
+    assert not study.Store.open(store).damaged
     assert study.table(store)["n"].sum() == rows["estimate"].count()
     assert study.Store.open(store).failures()["message"].str.contains("ArithmeticError: too large").any()
 
