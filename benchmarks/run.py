@@ -23,6 +23,8 @@ BENCHMARKS = (
     "efficiency",
     "features",
     "scale",
+    "changes",
+    "r_methods",
     "tables_and_reports",
 )
 

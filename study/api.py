@@ -39,7 +39,7 @@ def run(
     """
     with preloading():
         from .design.resolving import prepare
-        from .runner.agreement import Consent
+        from .runner.consent import Consent
         from .runner.session import carry_out, rehearse
 
         checked = prepare(design, overrides, settings)

@@ -42,7 +42,7 @@ def main(arguments: Namespace) -> int:
 
     from ..design.resolving import resolve
     from ..io.output import terminal
-    from ..runner.agreement import Consent
+    from ..runner.consent import Consent
     from ..runner.session import carry_out, rehearse
 
     jax.config.update("jax_platforms", "cpu")  # for this process alone: GPUs are for the workers

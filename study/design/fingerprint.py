@@ -15,19 +15,19 @@ from contextlib import suppress
 from functools import cached_property
 from itertools import pairwise
 from pathlib import PurePath
-from types import CodeType, FunctionType, MappingProxyType, ModuleType
+from types import FunctionType, MappingProxyType, ModuleType
 from typing import Any
 
 import jax
 import numpy as np
 
 from ..definition import OPTIONAL
+from .bytecode import instructions, kept_state, named_in_text, nested
 from .loading import is_users_file
 
 _LOOKUPS = {"getattr", "globals", "vars", "eval", "import_module", "__dict__"}
 _GENERATORS = (np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random)
 _MOST_ENTRIES = 200
-_FILLERS = {"setdefault", "update", "append", "add"}
 _BOOKKEEPING = re.compile(r"_abc_impl|__(annot\w+|doc|dict|weakref|firstlineno|module|dataclass_\w+|slotnames)__")
 
 
@@ -111,7 +111,7 @@ class Fingerprint:
         return code.__qualname__
 
     def _function(self, function: FunctionType) -> Any:
-        codes = list(_nested(function.__code__))
+        codes = list(nested(function.__code__))
         steps = [step for code in codes for step in dis.get_instructions(code)]
         words = {name for code in codes for name in code.co_names}
         loaded = {step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
@@ -124,7 +124,7 @@ class Fingerprint:
         passed_on = {
             step.argval for step, then in pairwise(steps) if step.opname == "LOAD_GLOBAL" and then.opname != "LOAD_ATTR"
         }
-        state = _kept_state(steps)
+        state = kept_state(steps)
         for name in sorted(reached.keys() - {"__file__"}):
             if name in state and not isinstance(reached[name], ModuleType):
                 self._note_state(name, reached[name])
@@ -132,7 +132,7 @@ class Fingerprint:
                 self._reach(name, reached[name], _LOOKUPS if name in passed_on else words)
         attributes = {name: value for name, value in vars(function).items() if not name.startswith("__")}
         return (
-            list(map(_instructions, codes)),
+            list(map(instructions, codes)),
             function.__defaults__,
             function.__kwdefaults__,
             _closure(function),
@@ -172,21 +172,6 @@ class Fingerprint:
         return found
 
 
-def named_in_text(function: FunctionType) -> dict[str, Any]:
-    """The globals that a function names only in a formula, a query, or text that it evaluates."""
-    codes, known = list(_nested(function.__code__)), function.__globals__
-    names = {name for code in codes for name in code.co_names}
-    texts = [
-        text for code in codes for text in code.co_consts if isinstance(text, str) and text is not function.__doc__
-    ]
-    texts += [known[name] for name in names if isinstance(known.get(name), str) and not name.startswith("__")]
-    evaluates = not names.isdisjoint(("eval", "globals"))
-    words = {word for text in texts if evaluates or re.search("[~@]", text) for word in re.findall(r"\w+", text)}
-    if "globals" in names:
-        words.update(name for name, value in known.items() if isinstance(value, FunctionType))
-    return {word: known[word] for word in sorted(words) if word in known and not word.startswith("__")}
-
-
 def _closure(function: FunctionType) -> list[Any]:
     contents = []
     for cell in function.__closure__ or ():
@@ -209,47 +194,6 @@ def _state(value: Any) -> Any:
         return {name: part[name] for name in part if name != "__doc__" and not re.search("lazy|cached", kinds[name])}
 
     return recipe if isinstance(recipe, str) else [settled(part) for part in recipe[1:]]
-
-
-def _kept_state(steps: list[dis.Instruction]) -> set[str]:
-    """The globals that this code itself sets or fills, such as a cache. `X[...] =` starts where the name X does."""
-
-    def start(step: Any) -> tuple[int, int]:
-        return step.positions.lineno, step.positions.col_offset
-
-    filling = (s for s in steps if s.opname == "STORE_SUBSCR" or (s.opname == "LOAD_ATTR" and s.argval in _FILLERS))
-    filled = set(map(start, filling))
-    return {s.argval for s in steps if s.opname == "STORE_GLOBAL" or (s.opname == "LOAD_GLOBAL" and start(s) in filled)}
-
-
-def _nested(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _nested(constant)
-
-
-def _instructions(code: CodeType) -> list[Any]:
-    """Bytecode without the names of local variables, and without what depends on how the lines are broken."""
-    steps: list[Any] = []
-    places, numbers = {}, {name: number for number, name in enumerate(code.co_varnames)}
-    for step in dis.get_instructions(code):
-        places[step.offset] = len(steps)
-        if operations := re.findall(r"(?:LOAD|STORE|DELETE)_FAST", step.opname):
-            names = step.argval if len(operations) > 1 else [step.argval]
-            steps += zip(operations, (numbers.get(name, name) for name in names), strict=True)
-        elif step.opname not in ("NOP", "NOT_TAKEN", "EXTENDED_ARG"):
-            steps.append(step)
-    return [
-        (step.opname, places[step.argval] if step.opcode in dis.hasjump else _unless_code(step.argval))
-        if isinstance(step, dis.Instruction)
-        else step
-        for step in steps
-    ]
-
-
-def _unless_code(argument: Any) -> Any:
-    return None if isinstance(argument, CodeType) else argument
 
 
 def digest(content: bytes) -> str:

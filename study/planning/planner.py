@@ -21,8 +21,8 @@ from ..io.arguments import FilePath
 from ..io.folders import output_folder, write_folder
 from ..io.levels import cell_key
 from ..io.wording import counted
-from ..runner.agreement import Consent
 from ..runner.campaign import Campaign
+from ..runner.consent import Consent
 from ..runner.goals import Goals
 from ..store.reading import Store
 from .aims import IntervalWidth, Power

@@ -1,64 +1,32 @@
 """Decide what of a store a run may keep, so that it never holds two studies."""
 
 import copy
-import shlex
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from ..definition import Method
-from ..design.cells import default_levels, factors_of
 from ..design.identity import Part, file_digest, method_part
 from ..design.resolving import Design, configured_methods, relative_path
 from ..errors import InputError, require_known
-from ..io.levels import Levels, level_key
-from ..store.comparing import SIMULATOR, Changes, changes_between, title_of, unlike_values
+from ..store.comparing import SIMULATOR, Changes, changes_between, unlike_values
 from ..store.layout import CHECKSUM
 from ..store.reading import Store
 from ..store.records import Outcome
 from ..store.writing import StoreWriter, event
+from .aligning import align
 from .batches import Finished
+from .consent import Consent, refusal
 from .recomputing import Recomputation
 from .recording import circumstances
-
-
-@dataclass(frozen=True)
-class Consent:
-    """What the user has said about changes. `simulator` stands for the simulator."""
-
-    redo: Collection[str] = ()
-    keep: Collection[str] = ()
-    command: str = ""
-    """As typed, for a refusal to repeat; blank from Python."""
-    overwrite: bool = False
-    """Whether figures may replace files that no run drew."""
-    has_more_jobs: bool = False
-    """Whether this command will add to the same store again, so that a redo is not over when this run is."""
-    elsewhere: Collection[str] = ()
-    """The methods that only its other jobs have."""
-    is_cache: bool = False
-    """Whether the store only saves time, so that whatever has changed is simply done again."""
-
-    def for_job(self, designs: Sequence[Design], place: int) -> Consent:
-        """For one of a command's jobs, which need not have every method that is named."""
-        of_others = {name for design in designs for name in design.methods} - designs[place].methods.keys()
-        later = [design.out for design in designs[place + 1 :]]
-        return replace(self, elsewhere=of_others, has_more_jobs=designs[place].out in later)
-
-    def carrying_on(self, redo: Collection[str], keep: Collection[str]) -> str:
-        chosen = {"redo": list(dict.fromkeys(redo)), "keep": [name for name in dict.fromkeys(keep) if name not in redo]}
-        if not self.command:
-            return f"study.run(..., {', '.join(f'{word}={names}' for word, names in chosen.items() if names)})"
-        return self.command + "".join(f" --{word} {shlex.quote(name)}" for word in chosen for name in chosen[word])
 
 
 class Agreement:
     """Constructing it refuses what the records alone show, `examine` what recomputing does, and `apply` writes."""
 
     def __init__(self, design: Design, store: Store | None, consent: Consent) -> None:
-        self.design = self._as_given = design
+        self.design, self._afresh, self.levels, misfits = align(design, store)
         self.store, self.consent = store, consent
         for name in (*consent.redo, *consent.keep):
             require_known(name, [SIMULATOR, *design.study.methods], "name to redo or keep")
@@ -68,7 +36,6 @@ class Agreement:
             raise InputError(f"Choose one of --redo and --keep for {both.pop()}.")
         self.stored: dict[str, Any] = store.attrs["fingerprints"] if store else {"methods": {}}
         self.held = [method for method in store.methods if store.has_estimates(method)] if store else []
-        self.levels: dict[int, Levels] = {}
         self.changes: dict[str, Changes] = {}
         self.redone: dict[str, str] = {}
         self.kept: dict[str, str] = {}
@@ -78,7 +45,6 @@ class Agreement:
         self._is_retrying: set[str] = set()
         self._has_new_checksums = False
         self._files_read: Mapping[str, str | None] = {}
-        misfits = self._align() if store else []
         self._has_other_cells = bool(misfits)
         if self.held:
             self._compare_records(misfits)
@@ -188,7 +154,7 @@ class Agreement:
             writer.vouch(vouched)
 
     def _start_afresh(self) -> None:
-        self.design, self.held, self.levels, self.changes, self.kept = self._as_given, [], {}, {}, {}
+        self.design, self.held, self.levels, self.changes, self.kept = self._afresh, [], {}, {}, {}
 
     def _updated(self, earlier: Part, now: Part) -> Part:
         files = {relative_path(Path(path), self.design.folder): digest for path, digest in self._files_read.items()}
@@ -205,34 +171,6 @@ class Agreement:
     def _changes_of(self, name: str, now: Part) -> Changes:
         was = self.stored[SIMULATOR] if name == SIMULATOR else self.stored["methods"][name]
         return changes_between(was, now | {"files": self._files_now(was)}, name)
-
-    def _align(self) -> list[str]:
-        """Give the design's cells and the store's the same factors. Returns why that cannot be done, if so."""
-        store, design = self.store, self.design
-        assert store
-        simulate, before, unkeyed = design.study.simulate, store.labels["factors"], self.stored["unkeyed"]
-        defaults, stored = default_levels(simulate), {cell: store.levels[cell] for cell in sorted(store.cells.index)}
-        names = [name for name in factors_of(simulate) if name in before or name in design.cells[0]]
-        misfits = [
-            f"the factor {name} {'is not set' if name in before else 'is new'}, and has no default"
-            for name in names
-            if name not in defaults and not (name in before and name in design.cells[0])
-        ]
-        for name in (name for name in before if name not in names):
-            if name not in unkeyed or any(
-                level_key(cell[name]) != level_key(unkeyed[name]) for cell in stored.values()
-            ):
-                misfits.append(f"the factor {name} is gone")
-        if not misfits:
-            added = {name: defaults[name] for name in names if name not in before}
-            keys = replace(design.keys, unkeyed={name: unkeyed[name] for name in names if name in unkeyed} | added)
-            cells = [{name: (defaults | cell)[name] for name in names} for cell in design.cells]
-            self.levels = {cell: {name: (added | old)[name] for name in names} for cell, old in stored.items()}
-            self.design = design.with_cells(cells, keys)
-            self._as_given = design.with_cells(
-                cells, replace(keys, unkeyed={n: defaults[n] for n in names if n in defaults})
-            )
-        return misfits
 
     def _compare_records(self, misfits: list[str]) -> None:
         now, consent = self.design.identity, self.consent
@@ -287,22 +225,4 @@ class Agreement:
             if SIMULATOR in parts:
                 self._start_afresh()
             return
-        raise InputError(_refusal(self.design.out, self._objections, parts, self.consent, can_keep=can_keep))
-
-
-def _refusal(
-    out: Path, objections: Mapping[str, Sequence[str]], to_redo: Sequence[str], consent: Consent, *, can_keep: bool
-) -> str:
-    lines = [f"This run differs from the one in {out}, which is left untouched:"]
-    lines += [f"  {title_of(part)}: {'; '.join(reasons)}" for part, reasons in objections.items()]
-    everything = " (every method's)" * (SIMULATOR in to_redo)
-    lines += [
-        f"To replace the stored fits{everything}:",
-        f"  {consent.carrying_on([*consent.redo, *to_redo], consent.keep)}",
-    ]
-    if can_keep:
-        lines += [
-            "To vouch for them, and add to them:",
-            f"  {consent.carrying_on(consent.redo, [*consent.keep, *objections])}",
-        ]
-    return "\n".join([*lines, "Or undo the change, or choose another out=."])
+        raise InputError(refusal(self.design.out, self._objections, parts, self.consent, can_keep=can_keep))

@@ -21,10 +21,11 @@ from ..store.comparing import SIMULATOR, title_of
 from ..store.reading import Store
 from ..store.records import Outcome
 from ..store.writing import StoreWriter
-from .agreement import Agreement, Consent
+from .agreement import Agreement
 from .apart import Apart
 from .backlog import Backlog, spans_where
 from .batches import Span
+from .consent import Consent
 from .dispatch import Dispatcher, Receiver, deferring_signals
 from .fitting import fitter_of
 from .forecast import forecast

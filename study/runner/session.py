@@ -12,8 +12,8 @@ from ..design.cells import as_list
 from ..design.resolving import Design
 from ..errors import StudyError
 from ..store.troubles import common_failures
-from .agreement import Consent
 from .campaign import Campaign
+from .consent import Consent
 from .goals import Goals, UntilPrecise
 
 

@@ -13,7 +13,7 @@ from typing import Any
 
 import cloudpickle
 
-from ..design.fingerprint import named_in_text
+from ..design.bytecode import named_in_text
 from ..design.loading import is_users_file, user_code
 from .fitting import Fitter
 
