@@ -30,31 +30,34 @@ def measure_own(cell_set: CellSet, measures: OwnMeasures) -> pd.DataFrame:
         own = {name: columns[name][rows] for name in _COLUMNS}
         for place, (name, function) in enumerate(measures.items()):
             with user_code(f"The measure {name} fails"), warnings.catch_warnings(action="ignore"):
-                found[columns["group"][rows[0]], place] = _with_error(_taking_columns(function), own)
+                found[columns["group"][rows[0]], place] = _with_error(function, own)
     names = [column for name in measures for column in (name, f"{name}_mcse")]
     return pd.DataFrame(found.reshape(cell_set.n_groups, -1), columns=names)
 
 
-def _taking_columns(function: Callable[..., Any]) -> Callable[[Mapping[str, np.ndarray]], float]:
-    """Its arguments name columns; or it has one of any other name, and gets a DataFrame."""
+def _with_error(function: Callable[..., Any], columns: Mapping[str, np.ndarray]) -> list[float]:
+    """The function's arguments name columns; or it has one of any other name, and gets a DataFrame."""
     wanted = [name for name, given in parameters_of(function).items() if given.default is REQUIRED]
-    if wanted and set(wanted) <= set(_COLUMNS):
-        return lambda columns: float(function(**{name: columns[name].copy() for name in wanted}))
-    if len(wanted) != 1:
+    names_columns = bool(wanted) and set(wanted) <= set(_COLUMNS)
+    if not names_columns and len(wanted) != 1:
         raise InputError(f"its arguments must be among {', '.join(_COLUMNS)}, or one DataFrame of those")
-    return lambda columns: float(function(pd.DataFrame(columns)))
 
+    def of_rows(rows: np.ndarray, replicate: np.ndarray) -> float:
+        taken = {
+            name: replicate if name == "replicate" else columns[name][rows]
+            for name in (wanted if names_columns else _COLUMNS)
+        }
+        return float(function(**taken) if names_columns else function(pd.DataFrame(taken)))
 
-def _with_error(
-    function: Callable[[Mapping[str, np.ndarray]], float], columns: Mapping[str, np.ndarray]
-) -> list[float]:
-    value, starts = function(columns), run_starts(columns["replicate"])
+    count, starts = len(columns["replicate"]), run_starts(columns["replicate"])
+    value = of_rows(np.arange(count), columns["replicate"].copy())
     if len(starts) < 2 or np.isnan(value):
         return [value, np.nan]
-    sizes, generator, values = np.diff(starts, append=len(columns["replicate"])), np.random.default_rng(0), []
+    sizes, generator, values = np.diff(starts, append=count), np.random.default_rng(0), []
     for _ in range(_RESAMPLES):
-        chosen = generator.integers(len(starts), size=len(starts))
-        copy = np.arange(len(chosen)).repeat(sizes[chosen])
-        rows = np.arange(len(copy)) + (starts[chosen] - sizes[chosen].cumsum() + sizes[chosen])[copy]
-        values.append(function({name: column[rows] for name, column in columns.items()} | {"replicate": copy}))
+        rows, copy = generator.integers(len(starts), size=len(starts)), np.arange(len(starts))
+        if len(starts) < count:  # a replicate's units go together
+            copy = copy.repeat(sizes[rows])
+            rows = np.arange(len(copy)) + (starts[rows] - sizes[rows].cumsum() + sizes[rows])[copy]
+        values.append(of_rows(rows, copy))
     return [value, float(np.nanstd(values, ddof=1) * np.sqrt(len(starts) / (len(starts) - 1)))]

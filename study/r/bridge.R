@@ -4,20 +4,26 @@ local({
   requests <- file("stdin", "rb")
   listed <- function(items) paste0("[", paste(items, collapse = ","), "]")
   # Text travels as code points, which no locale can spoil.
-  texts <- function(x) listed(vapply(enc2utf8(as.character(x)), function(one) listed(sub("NA", "63", utf8ToInt(one))), ""))
+  code_points <- function(text) if (validUTF8(text)) listed(utf8ToInt(text)) else listed(as.integer(charToRaw(text)))
+  texts <- function(x) listed(vapply(enc2utf8(x), code_points, "", USE.NAMES = FALSE))
+  digits <- function(x) {
+    written <- sprintf("%.17g", x <- as.double(x))
+    if (!all(is.finite(x))) written <- ifelse(is.na(x), "NaN", sub("Inf", "Infinity", written, fixed = TRUE))
+    written
+  }
 
   as_json <- function(x) {
     if (is.null(x)) return("null")
     if (is.factor(x)) x <- as.character(x)
-    content <- if (is.list(x)) {
+    content <- if (is.list(x) && length(x) && all(lengths(x) == 1) && all(vapply(x, is.double, TRUE))) {
+      paste0('"items":', listed(paste0('{"numbers":[', digits(unlist(x)), "]}"))) # the usual case, in one step
+    } else if (is.list(x)) {
       paste0('"items":', listed(vapply(x, as_json, "")))
     } else if (is.character(x)) {
       if (anyNA(x)) return(as_json(NA))
       paste0('"texts":', texts(x))
     } else if (is.numeric(x) || is.logical(x)) {
-      digits <- sub("Inf", "Infinity", sprintf("%.17g", as.double(x)), fixed = TRUE)
-      digits[is.na(x)] <- "NaN"
-      paste0('"numbers":', listed(digits), ',"dim":', listed(dim(x)))
+      paste0('"numbers":', listed(digits(x)), ',"dim":', listed(dim(x)))
     } else {
       stop("a result must be a number, text or a list, not ", class(x)[1], call. = FALSE)
     }

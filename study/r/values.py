@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,8 @@ def serialised(entries: Mapping[str, Any]) -> bytes:
 def _item(value: Any) -> bytes:
     if value is None:
         return _whole(_NULL)
+    if isinstance(value, str) or (type(value) is list and value and all(type(item) is str for item in value)):
+        return _vector(_TEXT, list(map(_characters, [value] if isinstance(value, str) else value)), {})
     if hasattr(value, "columns") and hasattr(value, "iloc"):
         # Only a numbering of rows is no data.
         table = value.reset_index() if any(value.index.names) else value
@@ -32,8 +35,8 @@ def _item(value: Any) -> bytes:
             _LIST, columns, {"names": list(map(str, table.columns)), "class": "data.frame", "row.names": rows}
         )
     if isinstance(value, Mapping):
-        return _vector(_LIST, list(map(_item, value.values())), {"names": np.array(list(map(str, value)), object)})
-    if hasattr(categories := getattr(value, "array", value), "categories"):
+        return _vector(_LIST, list(map(_item, value.values())), {"names": list(map(str, value))} if value else {})
+    if hasattr(categories := getattr(value, "values", value), "categories"):
         codes = np.where(categories.codes < 0, _NO_INTEGER, categories.codes.astype(int) + 1)
         kind = ["ordered", "factor"] if categories.ordered else "factor"
         return _numbers(_INTEGER, codes, {"levels": list(map(str, categories.categories)), "class": kind})
@@ -43,9 +46,11 @@ def _item(value: Any) -> bytes:
 
 
 def _array(value: Any) -> bytes:
-    if hasattr(value, "isna") and value.dtype.kind in "biuf" and value.hasnans:  # pandas' nullable numbers
+    if hasattr(value, "iloc"):
+        value = value.values  # times come in UTC
+    if hasattr(value, "isna") and value.dtype.kind in "biuf" and value.isna().any():  # pandas' nullable numbers
         value = value.to_numpy(float, na_value=np.nan)
-    array = np.asarray(value.values if hasattr(value, "dt") else unmasked(value))
+    array = np.asarray(unmasked(value))
     shape, flat = {"dim": np.array(array.shape)} if array.ndim > 1 else {}, array.ravel(order="F")
     if array.dtype.kind == "M":
         seconds = (flat - np.datetime64(0, "s")) / np.timedelta64(1, "s")
@@ -70,6 +75,7 @@ def _vector(kind: int, parts: Sequence[bytes], attributes: Mapping[str, Any], le
     return b"".join([_whole(flags, len(parts) if length is None else length), *parts, *pairs, ending])
 
 
+@lru_cache(maxsize=1024)
 def _characters(text: str | None) -> bytes:
     if text is None:
         return _whole(_CHARACTERS, -1)
