@@ -271,9 +271,10 @@ def _alternatives_and_nulls(
         raise InputError(f"{strangers[0]} is an effort, so --under-null cannot set it.")
     if not stated:
         numeric = [name for name, level in alternatives[0].items() if type(level) in (int, float)]
-        by_number = list(filter(works, ({name: level} for name in numeric for level in dict.fromkeys((null, 0, 1)))))
-        found = [one for one in by_number if site in one] or by_number
-        found = found or list(filter(works, ({name: other} for name, other in permutations(numeric[::-1], 2))))
+        numbers = [{name: level} for name in numeric for level in dict.fromkeys((null, 0, 1))]
+        names = [{name: other} for name, other in permutations(numeric[::-1], 2)]
+        tiers: list[list[Any]] = [[one for one in numbers if site in one], numbers, names]
+        found = next(filter(None, ([one for one in tier if works(one)] for tier in tiers)), [])
         if len(found) != 1:
             raise InputError(
                 f"A plan for power also checks the type I error. Say what makes the true {quantity} {null:g}, "
