@@ -3,14 +3,17 @@ PYTHON ?= python$(shell cat .python-version)
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint benchmark
+.PHONY: demo test validate lint benchmark
 
 demo: $(VENV)/installed
 	$(BIN)/study run counts factors.mean_events=[1,5,20,100] factors.expected_cv=[0.1,0.3,1.0] replicates=100 out=demo/counts.zarr
 	$(BIN)/study run movement replicates=1 out=demo/movement.zarr
 
 test: $(VENV)/installed
-	$(BIN)/pytest --numprocesses=2 --dist=loadfile
+	$(BIN)/pytest --numprocesses=2 --dist=loadfile -m "not slow"
+
+validate: $(VENV)/installed
+	$(BIN)/pytest --numprocesses=2 --dist=loadfile -m slow
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .

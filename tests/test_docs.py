@@ -68,6 +68,7 @@ def test_commands_work(page, after_first_pages, tmp_path):
         follow(page, already_run=in_readme)
 
 
+@pytest.mark.slow
 def test_the_tutorial_works_and_ml_agrees_with_lme4_in_every_replicate(tmp_path, monkeypatch, lme4):
     monkeypatch.chdir(tmp_path)
     follow(TUTORIAL)

@@ -174,8 +174,8 @@ class PlanFindings:
         if "uncorrected_power" in self.confirmed:
             raw = amount(self.confirmed["uncorrected_power"], 3, is_share=True)
             found.append(
-                "This test rejects true nulls too often, so each design's power is what it would be at a true alpha. "
-                f"As it stands the test rejects {raw} of the time here. Analyse with a better one, or a stricter alpha."
+                "This test seems to reject true nulls too often, so each design's power is what it would be at a true "
+                f"alpha. Uncorrected, this design's is {raw}."
             )
         covered = self.confirmed.get("coverage", 1) + 2 * self.confirmed.get("coverage_mcse", 0)
         if isinstance(self.problem.aim, IntervalWidth) and covered < _LEAST_COVERAGE:

@@ -27,6 +27,7 @@ def fit(table):
 
 
 @pytest.mark.parametrize("scenario", [*FAMILIES, "predictor", "repeated_predictor"])
+@pytest.mark.slow
 def test_known_truth_is_recovered_and_the_report_is_written(recovery, tmp_path, scenario):
     fit, rows = recovery.recover(scenario, seed=1, samples=500)
     assert fit.converged

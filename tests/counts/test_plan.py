@@ -12,6 +12,7 @@ from study.counts.plan.pilot import by_moments, pilot_from
 from study.mixed.formula import Formula
 
 
+@pytest.mark.slow
 def test_a_plan_for_power_finds_the_textbook_sample_size_and_its_store_is_reused(tmp_path, capsys, fits_done):
     """With so many events, the count is the rate, and Fisher's z gives the power of a correlation."""
     words = "--rate 5000 --cv 0.2 --r2 0.2 --length 1h --individuals 15:60 --power 0.8 --cost-individual 10"

@@ -21,6 +21,7 @@ def test_the_gaussian_model_finds_the_papers_observed_repeatability(replicates):
     )
 
 
+@pytest.mark.slow
 def test_the_poisson_model_finds_the_expected_one(replicates):
     fit = REPEATABILITY.methods["glmm"].fit(*replicates)
     assert fit["repeatability"].converged.all()

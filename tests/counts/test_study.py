@@ -75,6 +75,7 @@ def test_cells_of_the_papers_grid(shared, mean, cv):
 
 
 @pytest.mark.parametrize("method", ["glmm", "mem"])
+@pytest.mark.slow
 def test_posteriors_agree_with_nuts_on_the_latent_rates(data, validation, method):
     explicit = getattr(validation("posteriors"), method)
     rows = np.array([0, 12, 44, 58])

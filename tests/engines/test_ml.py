@@ -23,6 +23,7 @@ from study.definition import Trouble
         ("series", "ml", {}, "glmmTMB"),
     ],
 )
+@pytest.mark.slow
 def test_agrees_with_r_on_the_zoo(zoo, fitted, name, engine, settings, peer):
     integrate = ["u", "v"] if name == "crossed" else None
     method = Model(zoo.MODELS[name][1], engine, quantities=zoo.quantities(name), integrate=integrate)
@@ -38,6 +39,7 @@ def test_agrees_with_r_on_the_zoo(zoo, fitted, name, engine, settings, peer):
             np.testing.assert_allclose(ours.sd, theirs["se"], rtol=0.02)
 
 
+@pytest.mark.slow
 def test_a_poor_laplace_approximation_is_pointed_out_and_quadrature_mends_it(zoo, fitted):
     sets = [zoo.simulate_trial(np.random.default_rng(seed), clusters=200, size=2, tau=2)[0] for seed in range(12)]
     tau = fitted(Model(zoo.trial, "ml", quantities=["tau"]), sets)["tau"]
@@ -210,6 +212,7 @@ def regression(through):
     return model
 
 
+@pytest.mark.slow
 def test_reml_finds_its_fixed_effects_or_asks_for_them(fitted):
     generator = np.random.default_rng(0)
     x = np.c_[np.ones(12), generator.normal(size=(12, 2))]
@@ -244,6 +247,7 @@ def test_a_centred_effect_has_its_interval_when_its_sd_is_zero(fitted):
     np.testing.assert_allclose(fit["mean"].sd, np.sqrt(variance / 10), rtol=1e-3)
 
 
+@pytest.mark.slow
 def test_fits_are_seldom_lost_to_rounding_where_a_centred_effect_vanishes_inside_another(fitted):
     def nested(y):
         mean, (upper, lower, noise) = sample("mean", dist.Normal()), (sample(k, dist.HalfNormal()) for k in "uls")

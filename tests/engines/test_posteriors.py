@@ -34,6 +34,7 @@ def assert_agrees(fit, reference):
 
 
 @pytest.mark.parametrize(("name", "engine"), [*((name, "auto") for name in GALLERY.split()), ("walk", "nuts")])
+@pytest.mark.slow
 def test_models_as_users_write_them_agree_with_numpyro(zoo, gallery, fitted, name, engine):
     model, data, quantities, _ = gallery[name]
     method = Model(model, engine, quantities=quantities)
@@ -90,6 +91,7 @@ def test_laplaces_approximation_is_corrected_where_it_is_poor_and_padding_change
     assert fit.sd.mean() == pytest.approx(sd, rel=0.06)
 
 
+@pytest.mark.slow
 def test_thousands_of_small_groups_need_no_sampler(fitted):
     y = np.repeat([[0, 1, 0], [0, 1, 1]], [1000, 1000, 1000], axis=1)
     tau = fitted(Model(binary_pairs, quantities=["tau"]), [{"y": y, "present": np.ones(3000, bool)}] * 2)["tau"]
@@ -102,6 +104,7 @@ def test_thousands_of_small_groups_need_no_sampler(fitted):
     assert tau.sd.mean() == pytest.approx(sd, rel=0.06)
 
 
+@pytest.mark.slow
 def test_many_small_groups_crossed_with_a_few_observers_need_no_sampler(fitted):
     def crossed(y):
         tau = sample("tau", dist.HalfNormal(2))

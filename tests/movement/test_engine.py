@@ -73,6 +73,7 @@ def test_psi_converges_though_precise_fixes_on_the_grid_say_little_about_it():
     assert np.mean(np.log(fit.draws["psi"]) < -1.5) == pytest.approx(0.17, abs=0.05)
 
 
+@pytest.mark.slow
 def test_gibbs_agrees_with_nuts_on_the_fullest_model(script):
     compare = script("validation/movement_posteriors")["compare"]
     table, state_rms = compare("hierarchical", "irregular", draws=400, thorough=True, n_locations=12)
@@ -81,6 +82,7 @@ def test_gibbs_agrees_with_nuts_on_the_fullest_model(script):
 
 
 @pytest.mark.parametrize("pooling", list(METHODS))
+@pytest.mark.slow
 def test_nuts_can_be_chosen_and_reports_the_same_quantities(pooling):
     data, _ = jax.jit(partial(STUDY.simulate, n_tracks=2, n_locations=12, error="none"))(KEYS[0])
     group = {name: np.asarray(values)[None] for name, values in data.items()}
@@ -95,6 +97,7 @@ def test_nuts_can_be_chosen_and_reports_the_same_quantities(pooling):
     assert nuts["gamma1"].estimate.shape == ((1,) if pooling == "joint" else (1, 2))
 
 
+@pytest.mark.slow
 def test_separate_fits_of_irregular_argos_fixes_are_calibrated(script):
     calibrate = script("validation/movement_calibration")["calibrate"]
     table, states, converged = calibrate("separate", True, 100, length=20, seed=2, thorough=True)

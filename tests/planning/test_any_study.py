@@ -52,7 +52,7 @@ def test_power_from_a_test_that_rejects_too_often_is_not_credited(sides, result)
     )
     assert plan.design["type_i_error"] == pytest.approx(sides * stats.norm.sf(critical / 1.6), abs=0.015)
     assert stats.norm.cdf(0.3 * plan.design["n"] ** 0.5 - critical) == pytest.approx(0.81, abs=0.025)
-    assert "rejects true nulls too often" in plan.warnings[0]
+    assert "reject true nulls too often" in plan.warnings[0]
 
 
 def test_any_measure_may_be_the_aim():

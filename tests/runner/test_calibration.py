@@ -20,6 +20,7 @@ def with_unknown_noise(y):
     normal(y, noise=numpyro.sample("noise", dist.LogNormal(0, 0.5)))
 
 
+@pytest.mark.slow
 def test_calibration_passes_right_models_and_flags_a_wrong_one(toy, fitted_here):
     methods = {
         "right": Model(normal, "laplace"),

@@ -76,6 +76,7 @@ def test_a_study_in_which_everything_fails_stops_early(toy, fits_done):
     assert 0 < fits_done("toy.zarr") < 1000
 
 
+@pytest.mark.slow
 def test_kills_and_signals_lose_nothing(toy, fitted_here, background, wait_for, fits_done):
     chance, command = random.Random(0), ["run", "toy.yaml", "methods=[slow,mean]", "cluster.workers=2"]
 

@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -36,6 +37,7 @@ def assert_equals_local(toy, fitted_here):
     return lambda: pd.testing.assert_frame_equal(study.export("toy.zarr"), expected, check_exact=True)
 
 
+@pytest.mark.slow
 def test_a_cancelled_worker_job_is_replaced(real_slurm, assert_equals_local, background, wait_for, fits_done):
     process = background("run", "toy.yaml", *ON_SLURM, *SLOW, "cluster.workers_per_job=2")
     wait_for(lambda: fits_done("toy.zarr"))
@@ -50,6 +52,18 @@ def test_a_cancelled_worker_job_is_replaced(real_slurm, assert_equals_local, bac
     assert_equals_local()
 
 
+@pytest.mark.slow
+def test_a_method_in_r_travels_and_is_stopped_at_its_limit(real_slurm, lme4, toy):
+    Path("m.R").write_text("fit <- function(data) { if (data$y < 0.1) Sys.sleep(1000); list(twice = 2 * data$y) }")
+    methods = {"r": study.R(Path("m.R").resolve(), "fit"), "y": lambda y: {"y": y}}
+    own = study.Study(lambda rng: ({"y": rng.random()}, {}), methods)
+    rows = study.export(study.run(own, *ON_SLURM, replicates=12, timeout=4, figures=[]))
+    y, twice = (rows.loc[rows["method"] == name, "estimate"].to_numpy() for name in ("y", "r"))
+    assert (y < 0.1).any()
+    np.testing.assert_array_equal(twice, np.where(y < 0.1, np.nan, 2 * y))
+
+
+@pytest.mark.slow
 def test_the_driver_runs_as_a_job_and_outlasts_its_time_limit(
     real_slurm, assert_equals_local, wait_for, fits_done, monkeypatch
 ):
