@@ -46,6 +46,7 @@ class Recomputation:
         self.files: dict[str, str | None] = {}
         self.counts: Counter[str] = Counter()
         """The fits compared, by method."""
+        self._has_vouched = any(entry["action"] == "vouched for" for entry in store.attrs.get("history", ()))
         self._awaited: set[str] = set()
         self._began = self._seconds = self._most_seconds = 0.0
         self._data_only = False
@@ -130,6 +131,6 @@ class Recomputation:
         """A fit that raised is not tried, since it may hang or crash."""
         outcomes = self.store.outcomes(cell, method)
         wanted = (outcomes != Outcome.MISSING) & (outcomes != Outcome.ERROR)
-        if wanted.any():
+        if self._has_vouched and wanted.any():
             wanted &= self.store.checksums(cell, method, range(len(outcomes))) != VOUCHED
         return np.asarray(wanted)
