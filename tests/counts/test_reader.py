@@ -35,3 +35,35 @@ def test_codes_for_a_missing_value_are_not_fitted_unsaid():
         read(table.replace(6, -999))
     assert "age is 999 in row 2" in read(table.replace(6, 999)).notes[0]
     assert read(table.assign(age=[-120, -99, 999, 800])).notes == []
+
+
+@pytest.mark.parametrize(
+    ("cells", "levels"),
+    [
+        (["wt", "null", "NULL", "NA"], ["null", "wt"]),
+        (["+", "-", "+/-", ""], ["-", "+", "+/-"]),
+        (["F", "M", "-"], ["F", "M"]),
+    ],
+)
+def test_null_and_a_minus_beside_a_plus_are_levels(cells, levels):
+    table = pd.DataFrame({"kind": cells, "age": range(len(cells))})
+    assert read_rows(table, ["kind"], numeric=[], labels=[]).table["kind"].cat.categories.tolist() == levels
+
+
+@pytest.mark.parametrize(
+    ("cells", "kind"),
+    [
+        (pd.date_range("2024-05-01", periods=3), "dates"),
+        (pd.date_range("2024-05-01 06:30", periods=3, tz="Europe/Oslo"), "dates"),
+        (["1/5/24", "2/5/24", "13/5/24"], "dates"),
+        (["01-May-2024", "2 May 2024", "May 3, 2024"], "dates"),
+        (["0:45:00", "1:00:00", "0:20:00"], "times"),
+        (pd.to_timedelta([20, 30, 45], "min"), "times"),
+        (["19.8%", "20%", "3,5 %"], "percentages"),
+    ],
+)
+def test_dates_times_and_percentages_are_categories_only_when_declared(cells, kind):
+    table = pd.DataFrame({"when": cells, "age": [1, 2, 4]})
+    with pytest.raises(InputError, match=rf"when holds {kind}.*factor\(when\)"):
+        read_rows(table, ["when"], numeric=[], labels=[])
+    assert read_rows(table, ["when"], numeric=[], labels=["when"]).table["when"].nunique() == 3

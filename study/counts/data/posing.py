@@ -9,7 +9,7 @@ import pandas as pd
 
 from ...errors import InputError, require_known
 from ...io.tables import TableSource
-from ...mixed.formula import Covariates, Formula
+from ...mixed.formula import CONSTANTS, Covariates, Formula, Term
 from .reader import UsableRows, read_rows
 
 MOST_LEVELS = 10_000
@@ -79,7 +79,7 @@ def pose(
     response = rows.table[formula.response].to_numpy()
     if len(np.unique(response)) == 1:
         raise InputError(f"{formula.response} is {response[0]:g} in every complete row, so there is nothing to fit.")
-    covariates, groups = _covariates(rows, formula.fixed, rows.table), _groups(rows, formula)
+    covariates, groups = _covariates(rows, formula.fixed, rows.table, rows.whole), _groups(rows, formula)
     data = CountData(formula, family, rows, response, times, covariates, groups, None)
     return replace(data, outcome=_pose_outcome(data, predicted, individual, adjust_for)) if predicted else data
 
@@ -97,14 +97,16 @@ def _read(source: TableSource, formula: Formula, exposure: str | None, outcome: 
     columns = list(dict.fromkeys(own + (outcome.columns if outcome else [])))
     covariates = {name for each in formulas for name in each.covariates}
     labels = (set(formula.columns) - covariates).union(*(each.categories for each in formulas))
-    rows = read_rows(source, columns, numeric={exposure or "", *(each.response for each in formulas)}, labels=labels)
+    numeric = {exposure or "", *(each.response for each in formulas)}
+    constants = {name: CONSTANTS[name] for each in formulas for name in each.constants - numeric}
+    rows = read_rows(source, columns, numeric=numeric, labels=labels, defaults=constants)
     rows.leave_out_incomplete(own)
     if exposure and formula.offsets:
         raise InputError("Give the exposure once: as --exposure, or as an offset() in the formula.")
     if exposure:
         rows.refuse(exposure, rows.table[exposure] < 0, "An exposure cannot be negative; leave a missing one blank.")
         rows.leave_out(rows.table[exposure] == 0, f"{exposure} is zero")
-    rows.leave_out(formula.offset(rows.table) == -np.inf, "the exposure in the offset is zero")
+    rows.leave_out(formula.offset(rows.table, rows.whole) == -np.inf, "the exposure in the offset is zero")
     return rows
 
 
@@ -126,21 +128,21 @@ def _check_response(rows: UsableRows, name: str, family: str) -> None:
 def _exposure(rows: UsableRows, formula: Formula, exposure: str | None) -> np.ndarray:
     if exposure:
         return rows.table[exposure].to_numpy()
-    offset = formula.offset(rows.table)
+    offset = formula.offset(rows.table, rows.whole)
     if not (plausible := np.abs(offset) < _MOST_OFFSET).all():
         row = rows.table.index[~plausible][0]
         raise InputError(f"Row {row}: the offset is not the log of an exposure. Use --exposure, or offset(log(time)).")
     for term in formula.offsets:
-        if "log" not in term.name.casefold():
-            rows.notes.append(f"{term.name} is taken as a log already. For a time, write offset(log(...)).")
+        if "log" not in term.text.casefold():
+            rows.notes.append(f"{term.text} is taken as a log already. For a time, write offset(log(...)).")
     return np.exp(offset)
 
 
-def _covariates(rows: UsableRows, terms: Sequence[object], table: pd.DataFrame) -> Covariates:
-    for name in sorted({name for term in terms for name in getattr(term, "var_names", ())} - {""}):
+def _covariates(rows: UsableRows, terms: Sequence[Term], table: pd.DataFrame, reference: pd.DataFrame) -> Covariates:
+    for name in (variable.column for term in terms for variable in term.variables if variable.column):
         if table[name].nunique() == 1:
             raise InputError(f"{name} is the same in every complete row. Take it out of the formula.")
-    covariates = Covariates.of(terms, table)
+    covariates = Covariates.of(terms, table, reference)
     if covariates.aliased:
         rows.notes.append(f"Left out, since the other terms already determine them: {', '.join(covariates.aliased)}.")
     return covariates
@@ -200,21 +202,22 @@ def _complete_outcome(rows: UsableRows, outcome: Formula, count: str, individual
 
 def _with_outcome_terms(rows: UsableRows, formula: Formula, outcome: Formula) -> Formula:
     """A model that takes the rate to be independent of the outcome's covariates is biased wherever it is not."""
-    known = {term.name for term in formula.fixed}
-    added = [term for term in outcome.fixed if term.name not in known and term.var_names - {""}]
-    if not (added := [term for term in added if formula.response not in term.var_names]):
+    known = [set(term.variables) for term in formula.fixed]
+    added = [term for term in outcome.fixed if term.variables and set(term.variables) not in known]
+    if not (added := [term for term in added if formula.response not in term.columns]):
         return formula
     names = " + ".join(term.name for term in added)
     rows.notes.append(
         f"Added {names} to the model of {formula.response}: the outcome's covariates may go with the rate."
     )
-    return replace(formula, text=f"{formula.text} + {names}", fixed=(*formula.fixed, *added))
+    fixed = sorted((*formula.fixed, *added), key=lambda term: len(term.variables))
+    return replace(formula, text=f"{formula.text} + {names}", fixed=tuple(fixed))
 
 
 def _pose_outcome(data: CountData, outcome: Formula, individual: str | None, adjust_for: Sequence[str]) -> OutcomeData:
     count, table = data.formula.response, data.rows.table
     others = [term for term in outcome.fixed if term.name != count]
-    if len(others) == len(outcome.fixed) or any(count in term.var_names for term in others):
+    if len(others) == len(outcome.fixed) or any(count in term.columns for term in others):
         raise InputError(
             f"The outcome's formula needs {count} once, as a term of its own: {outcome.response} ~ {count} + ..."
         )
@@ -239,6 +242,7 @@ def _pose_outcome(data: CountData, outcome: Formula, individual: str | None, adj
             standard.loc[:, name] = table[name].mean() if table[name].dtype == float else table[name].mode()[0]
     own = (name for name, level in groups.items() if (level == level[first_row][unit]).all())
     rate_groups = tuple(name for name in own if name not in adjust_for and name != individual)
-    covariates = _covariates(data.rows, others, table.iloc[first_row])
+    units = table.iloc[first_row]
+    covariates = _covariates(data.rows, others, units, units)
     rate_basis = data.covariates.basis_at(standard)[first_row]
     return OutcomeData(outcome, values, covariates, individual, unit, first_row, rate_basis, rate_groups)

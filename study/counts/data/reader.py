@@ -1,6 +1,6 @@
 """From a user's table to the complete, typed rows that a formula needs."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -13,7 +13,17 @@ from ...io.tables import TableSource, find_column, open_table
 from ...io.wording import counted
 
 MOST_ROWS = 200_000
-_MISSING_LABELS = MISSING - {"none"} | {"?", "??", "???", "--"}  # "none" is as likely a treatment
+_MISSING_LABELS = MISSING - {"none", "null"} | {"?", "??", "???", "--"}  # those two are a treatment and a genotype
+_SIGNS = {"-", "--", "–"}
+_MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_DATE = rf"\d{{1,4}}[-/.]\d\d?[-/.]\d{{1,4}}|\d\d?[- ]?{_MONTH}([- ]?\d{{2,4}})?|{_MONTH} \d\d?, \d{{4}}"
+_NOT_LABELS = {
+    "dates": rf"({_DATE})([ T]\d.*)?",
+    "times": r"(\d+ days? )?\d+:\d\d(:\d\d(\.\d+)?)?( ?[AaPp][Mm])?",
+    "percentages": r"[-+]?\d[\d.,]*\s?%",
+}
+_MARKS = " _-,;:!?.'()@*/&#%+<=>"  # as R sorts them (by Unicode's collation), before digits and letters
+_COLLATED = str.maketrans(_MARKS, "".join(map(chr, range(1, len(_MARKS) + 1))))
 _CODES = (-9, -99, -99.9, -999, -999.9, -9999, -99999, -999999, 999, 999.9, 9999, 99999, 999999)
 _FAR = 3  # times the range of the other values
 
@@ -28,6 +38,8 @@ class UsableRows:
     notes: list[str] = field(default_factory=list)
     headers: dict[str, str] = field(default_factory=dict)
     """The table's own name for each column."""
+    whole: pd.DataFrame = field(default_factory=pd.DataFrame)
+    """The table as it was read, before any incomplete row was left out."""
 
     def leave_out(self, unusable: pd.Series | np.ndarray, reason: str) -> None:
         unusable = np.asarray(unusable)
@@ -69,16 +81,28 @@ class UsableRows:
 
 
 def read_rows(
-    source: TableSource, columns: Sequence[str], *, numeric: Collection[str], labels: Collection[str]
+    source: TableSource,
+    columns: Sequence[str],
+    *,
+    numeric: Collection[str],
+    labels: Collection[str],
+    defaults: Mapping[str, float] | None = None,
 ) -> UsableRows:
-    """Read the named columns. Any that is neither `numeric` nor among the `labels` is taken for what it holds."""
-    text, _, notes = open_table(source, expected=columns)
+    """Read the named columns. Any that is neither `numeric` nor among the `labels` is taken for what it holds.
+
+    A name among the `defaults` has that value in every row, unless a column has exactly that name.
+    """
+    defaults = defaults or {}
+    text, _, notes = open_table(source, expected=[name for name in columns if name not in defaults])
     if not 0 < len(text) <= MOST_ROWS:
         raise InputError(f"The table has {len(text):,} rows. A fit takes from a few to {MOST_ROWS:,}.")
     reasons = asides(text)
     text = text.drop(reasons.index)
     rows = UsableRows(pd.DataFrame(index=text.index), reasons, list(notes))
     for name in columns:
+        if name in defaults and name not in text:
+            rows.table[name] = defaults[name]
+            continue
         header = rows.headers[name] = find_column(text, name)
         order = _declared_levels(source, header)
         if name in numeric or (name not in labels and not order and _holds_numbers(text, header)):
@@ -94,10 +118,22 @@ def read_rows(
         else:
             rows.table[name] = _as_labels(text, header, order)
             levels = rows.table[name].cat.categories.to_series()
+            if name not in labels and not order:
+                _check_labels(name, levels)
             plain = levels.str.normalize("NFKC").str.casefold().str.rstrip(".,;?")
             if len(alike := levels[plain.duplicated(keep=False)]):
                 rows.notes.append(f"{name} has separate levels that look alike: {' | '.join(alike[:6])}")
+    rows.whole = rows.table.copy()
     return rows
+
+
+def _check_labels(name: str, levels: pd.Series) -> None:
+    for kind, pattern in _NOT_LABELS.items():
+        if (is_such := levels.str.fullmatch(pattern)).mean() > 0.5:
+            raise InputError(
+                f"{name} holds {kind}, such as '{levels[is_such].iloc[0]}'. For a slope, give a column of plain "
+                f"numbers. For categories, write factor({name})."
+            )
 
 
 def _check_codes(rows: UsableRows, name: str) -> None:
@@ -130,8 +166,12 @@ def _holds_numbers(text: pd.DataFrame, header: str) -> bool:
 
 
 def _as_labels(text: pd.DataFrame, header: str, order: list[str]) -> pd.Categorical:
-    column = text[header].mask(text[header].str.casefold().isin(_MISSING_LABELS))
+    column = text[header]
+    is_scored = column.str.fullmatch(r"[-–/ ]*\+[-–+/ ]*").any()  # beside + or +/-, a dash is a minus
+    is_blank = column.str.casefold().isin(_MISSING_LABELS - _SIGNS if is_scored else _MISSING_LABELS)
+    column = column.mask((is_blank | (column == "NULL")) & ~column.isin(order))  # NULL is a database's blank
     present = pd.Series(column.dropna().unique(), dtype=str)
-    sort_keys = pd.DataFrame({"number": pd.to_numeric(present, errors="coerce"), "text": present.str.casefold()})
+    spelling = present.str.casefold().str.translate(_COLLATED)
+    sort_keys = pd.DataFrame({"number": pd.to_numeric(present, errors="coerce"), "text": spelling})
     levels = dict.fromkeys([*order, *present[sort_keys.sort_values(["number", "text"]).index]])
-    return pd.Categorical(column, list(levels), ordered=True)  # formulae sorts levels that are not ordered
+    return pd.Categorical(column, list(levels))
