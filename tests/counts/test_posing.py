@@ -143,6 +143,8 @@ def test_the_outcomes_covariates_join_the_model_of_the_rate(visits):
         ({"family": "gamma"}, "Intervals take no exposure"),
         ({"priors": {"slope": 1}}, "Did you mean 'slope_sd'"),
         ({"outcome": "mass ~ brood_size"}, "needs visits once"),
+        ({"outcome": "mass ~ I(visits/minutes)"}, "needs visits once"),
+        ({"outcome": "log(mass) ~ visits"}, "outcome, add a column"),
         ({"outcome": "age ~ visits"}, "cannot also be in"),
         ({"outcome": "mass ~ visits + minutes"}, "minutes differs among the rows of nest N01"),
         ({"individual": "nest"}, "only where the count predicts"),

@@ -30,11 +30,12 @@ def test_codes_for_a_missing_value_are_not_fitted_unsaid():
     def read(table):
         return read_rows(table, ["age", "habitat"], numeric=[], labels=[])
 
+    assert read(table).notes == ["habitat is taken as missing where it is '?'."]
     assert read(table).table["habitat"].cat.categories.tolist() == ["field", "wood"]
     with pytest.raises(InputError, match=r"Row 2: age is -999\. That looks like a code"):
         read(table.replace(6, -999))
     assert "age is 999 in row 2" in read(table.replace(6, 999)).notes[0]
-    assert read(table.assign(age=[-120, -99, 999, 800])).notes == []
+    assert read(table.assign(age=[-120, -99, 999, 800])).notes == read(table).notes
 
 
 @pytest.mark.parametrize(

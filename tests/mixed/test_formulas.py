@@ -15,7 +15,7 @@ from study.mixed.formula.matrix import ModelMatrix
 IN_R = """
 suppressMessages({library(splines); library(lme4)})
 if (capabilities("ICU")) icuSetCollate(locale = "root")
-d <- read.csv(commandArgs(TRUE)[1])
+d <- read.csv(commandArgs(TRUE)[1], encoding = "UTF-8")
 formulas <- readLines("formulas.txt")
 for (i in seq_along(formulas)) try(silent = TRUE, suppressWarnings({
   f <- as.formula(formulas[i])
@@ -27,6 +27,13 @@ for (i in seq_along(formulas)) try(silent = TRUE, suppressWarnings({
   writeLines(as.character(groups), paste0(i, ".txt"))
 }))
 """
+AWKWARD = {
+    "dose": ["0", "0.5", "0.50", "2", "2.0", "10"],
+    "brood": ["1-2", "3", "5+", "10+"],
+    "place": ["étang", "forêt", "Åland", "Zürich", "Øy", "pré"],
+    "salt": ["control", "K", "Na"],
+    "wet": ["T", "TRUE", "F", "FALSE"],
+}
 FUNCTIONS = [
     *(
         "scale(x)",
@@ -40,7 +47,27 @@ FUNCTIONS = [
     *("ns(z)", "ns(z, 2)", "ns(x, df=3)", "ns(z, df=4)", "ns(z, df=7)", "ns(x, knots=2)", "factor(n)", "factor(n > 1)"),
     *("relevel(factor(b), 'C')", "relevel(factor(n), ref=2)", "factor(b, levels=c('B', 'C', 'A'))", "I(b != 'B')"),
     *("I(z > 0 & !x > 2)", "I(b %in% c('A', 'C'))", "I(n %in% c(0, 2))", "I(x - mean(x))", "I(z / sd(z))"),
-    *("cos(2*pi*x)", "I(x*T)", "I(w - median(w, na.rm=TRUE))", "scale(w)", "ns(w, 3)", "I(min(x) + z/max(z))"),
+    *(
+        "cos(2*pi*x)",
+        "I(x*T)",
+        "I(n %in% 1:5)",
+        "factor(n, levels=2:0)",
+        "round(x)",
+        "asin(sqrt(x/3))",
+        "factor(dose)",
+        "brood",
+        "place",
+        "salt",
+        "wet",
+        "I(!wet & x > 1)",
+        "scale(wet)",
+        "I(wet == 1)",
+        "I(wet == T)",
+        "I(w - median(w, na.rm=TRUE))",
+        "scale(w)",
+        "ns(w, 3)",
+        "I(min(x) + z/max(z))",
+    ),
 ]
 
 
@@ -57,6 +84,7 @@ def table():
                 for name, levels in {"a": "FM", "b": "ABC", "c": "uv"}.items()
             },
             **{name: generator.integers(levels, size=rows) for name, levels in {"n": 3, "g": 6, "h": 5}.items()},
+            **{name: generator.choice(levels, rows) for name, levels in AWKWARD.items()},
         }
     ).astype({"y": float})
     table.loc[:30, "y"] = table.loc[20:50, "w"] = np.nan
@@ -130,7 +158,7 @@ def random_formula(generator):
 def test_random_formulas_give_rs_columns_or_a_true_refusal(table, lme4, tmp_path):
     table.to_csv(tmp_path / "table.csv", index=False)
     generator = random.Random(3)
-    formulas = [random_formula(generator) for _ in range(600)]
+    formulas = [random_formula(generator) for _ in range(650)]
     refusals = refusals_and_otherwise_rs_columns(tmp_path / "table.csv", formulas, tmp_path)
     assert len(formulas) - len(refusals) > 500
     for formula, reason in refusals.items():
@@ -168,6 +196,16 @@ def test_a_column_comes_before_rs_constant_of_that_name(table):
         column(table, "scale(T)")
 
 
+@pytest.mark.parametrize("rows_each", [1, 3])
+def test_an_outcomes_covariates_are_scaled_over_all_its_units_also_those_left_out(table, rows_each):
+    units = table[["x", "z"]].assign(id=range(len(table)), z=table["z"].mask(table["x"] > 2))
+    rows = units.loc[units.index.repeat(rows_each)].assign(y=np.arange(rows_each * len(units)) % 7)
+    covariates = posed(rows, "y ~ (1|id)", outcome="z ~ y + scale(x)").outcome.covariates
+    scaled = (units["x"] - units["x"].mean()) / units["x"].std()
+    matrix = covariates.design @ np.linalg.inv(covariates.to_coefficients)
+    np.testing.assert_allclose(matrix[:, 1], scaled[units["x"] <= 2], atol=1e-9)
+
+
 def test_other_rows_get_the_fitted_rows_centres_knots_and_levels(table):
     data = posed(table, "y ~ scale(x) * b + poly(z, 2) + ns(w, 3) + I(x > mean(x))")
     few = data.rows.table["b"] == "C"
@@ -195,7 +233,9 @@ def test_other_rows_get_the_fitted_rows_centres_knots_and_levels(table):
         ("poly(n, 3)", "distinct values"),
         ("I(poly(x, 2) * z)", "several columns"),
         ("I(log(z) > 0)", r"Row \d+: log\(z\) is not a finite number"),
-        ("I(x + 1:2)", "cannot be used inside"),
+        ("I(x + 1:2)", "a list or several columns"),
+        ("I(x:z)", "a run of up to"),
+        ("cut(x, 3)", r"Add cut\(x, 3\) to the table"),
         ("mean(x)", "value for each row"),
         ("__import__('os')", "Unknown function"),
         ("(" * 2000 + "x" + ")" * 2000, "operations in a row"),

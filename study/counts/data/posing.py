@@ -71,6 +71,7 @@ def pose(
     rows = _read(source, formula, exposure, predicted)
     _check_response(rows, formula.response, family)
     if predicted:
+        _check_outcome(predicted, formula.response)
         individual = individual or _find_individual(rows, formula, predicted)
         _complete_outcome(rows, predicted, formula.response, formula.groups[individual] if individual else ())
         formula = _with_outcome_terms(rows, formula, predicted)
@@ -99,7 +100,9 @@ def _read(source: TableSource, formula: Formula, exposure: str | None, outcome: 
     labels = (set(formula.columns) - covariates).union(*(each.categories for each in formulas))
     numeric = {exposure or "", *(each.response for each in formulas)}
     constants = {name: CONSTANTS[name] for each in formulas for name in each.constants - numeric}
-    rows = read_rows(source, columns, numeric=numeric, labels=labels, defaults=constants)
+    rows = read_rows(
+        source, columns, numeric=numeric, labels=labels, ids=sum(formula.groups.values(), ()), defaults=constants
+    )
     rows.leave_out_incomplete(own)
     if exposure and formula.offsets:
         raise InputError("Give the exposure once: as --exposure, or as an offset() in the formula.")
@@ -170,6 +173,15 @@ def _groups(rows: UsableRows, formula: Formula) -> list[GroupingFactor]:
     return sorted(groups, key=lambda group: len(group.labels))
 
 
+def _check_outcome(outcome: Formula, count: str) -> None:
+    if [term.name for term in outcome.fixed if count in term.columns] != [count]:
+        raise InputError(
+            f"The outcome's formula needs {count} once, as a term of its own: {outcome.response} ~ {count} + ..."
+        )
+    if outcome.groups or outcome.offsets:
+        raise InputError("The outcome's formula takes no random effects or offsets. Put those of the count in its own.")
+
+
 def _values_within(table: pd.DataFrame, name: str, level: np.ndarray) -> pd.Series:
     """For each row, how many different values the column takes in that row's level."""
     return table[name].groupby(level).transform("nunique")
@@ -216,13 +228,6 @@ def _with_outcome_terms(rows: UsableRows, formula: Formula, outcome: Formula) ->
 
 def _pose_outcome(data: CountData, outcome: Formula, individual: str | None, adjust_for: Sequence[str]) -> OutcomeData:
     count, table = data.formula.response, data.rows.table
-    others = [term for term in outcome.fixed if term.name != count]
-    if len(others) == len(outcome.fixed) or any(count in term.columns for term in others):
-        raise InputError(
-            f"The outcome's formula needs {count} once, as a term of its own: {outcome.response} ~ {count} + ..."
-        )
-    if outcome.groups or outcome.offsets:
-        raise InputError("The outcome's formula takes no random effects or offsets. Put those of the count in its own.")
     groups = {group.name: group.level for group in data.groups}
     individual = individual if individual in groups else None
     if not individual and data.family != "poisson_lognormal":
@@ -242,7 +247,10 @@ def _pose_outcome(data: CountData, outcome: Formula, individual: str | None, adj
             standard.loc[:, name] = table[name].mean() if table[name].dtype == float else table[name].mode()[0]
     own = (name for name, level in groups.items() if (level == level[first_row][unit]).all())
     rate_groups = tuple(name for name in own if name not in adjust_for and name != individual)
-    units = table.iloc[first_row]
-    covariates = _covariates(data.rows, others, units, units)
+    every_unit = data.rows.whole
+    if individual:
+        every_unit = every_unit.groupby(list(data.formula.groups[individual]), as_index=False).first()
+    others = [term for term in outcome.fixed if term.name != count]
+    covariates = _covariates(data.rows, others, table.iloc[first_row], every_unit)
     rate_basis = data.covariates.basis_at(standard)[first_row]
     return OutcomeData(outcome, values, covariates, individual, unit, first_row, rate_basis, rate_groups)

@@ -8,22 +8,12 @@ import pandas as pd
 
 from ...errors import InputError
 from ...io.asides import asides
-from ...io.numbers import MISSING, is_missing, looks_numeric, numbers
+from ...io.numbers import is_missing, looks_numeric, numbers
 from ...io.tables import TableSource, find_column, open_table
 from ...io.wording import counted
+from .labels import as_categories, refuse_quantities
 
 MOST_ROWS = 200_000
-_MISSING_LABELS = MISSING - {"none", "null"} | {"?", "??", "???", "--"}  # those two are a treatment and a genotype
-_SIGNS = {"-", "--", "–"}
-_MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
-_DATE = rf"\d{{1,4}}[-/.]\d\d?[-/.]\d{{1,4}}|\d\d?[- ]?{_MONTH}([- ]?\d{{2,4}})?|{_MONTH} \d\d?, \d{{4}}"
-_NOT_LABELS = {
-    "dates": rf"({_DATE})([ T]\d.*)?",
-    "times": r"(\d+ days? )?\d+:\d\d(:\d\d(\.\d+)?)?( ?[AaPp][Mm])?",
-    "percentages": r"[-+]?\d[\d.,]*\s?%",
-}
-_MARKS = " _-,;:!?.'()@*/&#%+<=>"  # as R sorts them (by Unicode's collation), before digits and letters
-_COLLATED = str.maketrans(_MARKS, "".join(map(chr, range(1, len(_MARKS) + 1))))
 _CODES = (-9, -99, -99.9, -999, -999.9, -9999, -99999, -999999, 999, 999.9, 9999, 99999, 999999)
 _FAR = 3  # times the range of the other values
 
@@ -86,10 +76,12 @@ def read_rows(
     *,
     numeric: Collection[str],
     labels: Collection[str],
+    ids: Collection[str] = (),
     defaults: Mapping[str, float] | None = None,
 ) -> UsableRows:
     """Read the named columns. Any that is neither `numeric` nor among the `labels` is taken for what it holds.
 
+    Of the labels, `ids` are kept as they are spelt.
     A name among the `defaults` has that value in every row, unless a column has exactly that name.
     """
     defaults = defaults or {}
@@ -116,24 +108,12 @@ def read_rows(
             rows.refuse(name, np.isinf(rows.table[name]), "Only finite numbers can be fitted.")
             _check_codes(rows, name)
         else:
-            rows.table[name] = _as_labels(text, header, order)
-            levels = rows.table[name].cat.categories.to_series()
+            rows.table[name], remarks = as_categories(text, header, order, is_id=name in ids)
+            rows.notes.extend(f"{name} {remark}" for remark in remarks)
             if name not in labels and not order:
-                _check_labels(name, levels)
-            plain = levels.str.normalize("NFKC").str.casefold().str.rstrip(".,;?")
-            if len(alike := levels[plain.duplicated(keep=False)]):
-                rows.notes.append(f"{name} has separate levels that look alike: {' | '.join(alike[:6])}")
+                refuse_quantities(name, rows.table[name].cat.categories)
     rows.whole = rows.table.copy()
     return rows
-
-
-def _check_labels(name: str, levels: pd.Series) -> None:
-    for kind, pattern in _NOT_LABELS.items():
-        if (is_such := levels.str.fullmatch(pattern)).mean() > 0.5:
-            raise InputError(
-                f"{name} holds {kind}, such as '{levels[is_such].iloc[0]}'. For a slope, give a column of plain "
-                f"numbers. For categories, write factor({name})."
-            )
 
 
 def _check_codes(rows: UsableRows, name: str) -> None:
@@ -163,15 +143,3 @@ def _holds_numbers(text: pd.DataFrame, header: str) -> bool:
     given = text[header][~is_missing(text[header])]
     is_number = looks_numeric(given)
     return given.empty or max(is_number.mean(), is_number[~given.duplicated()].mean()) > 0.5
-
-
-def _as_labels(text: pd.DataFrame, header: str, order: list[str]) -> pd.Categorical:
-    column = text[header]
-    is_scored = column.str.fullmatch(r"[-–/ ]*\+[-–+/ ]*").any()  # beside + or +/-, a dash is a minus
-    is_blank = column.str.casefold().isin(_MISSING_LABELS - _SIGNS if is_scored else _MISSING_LABELS)
-    column = column.mask((is_blank | (column == "NULL")) & ~column.isin(order))  # NULL is a database's blank
-    present = pd.Series(column.dropna().unique(), dtype=str)
-    spelling = present.str.casefold().str.translate(_COLLATED)
-    sort_keys = pd.DataFrame({"number": pd.to_numeric(present, errors="coerce"), "text": spelling})
-    levels = dict.fromkeys([*order, *present[sort_keys.sort_values(["number", "text"]).index]])
-    return pd.Categorical(column, list(levels))

@@ -11,9 +11,8 @@ import numpy as np
 import pandas as pd
 from scipy.interpolate import BSpline
 
-from ...io.numbers import level_text
-
 MOST_COEFFICIENTS = 200
+_LONGEST_SEQUENCE = 10_000
 
 
 class Sample(NamedTuple):
@@ -23,16 +22,25 @@ class Sample(NamedTuple):
     everywhere: np.ndarray
 
 
+def is_logical(value: Any) -> bool:
+    return isinstance(value, pd.Categorical) and set(value.categories) <= {"FALSE", "TRUE"}
+
+
 def numeric(value: Any) -> np.ndarray:
+    if is_logical(value):
+        return np.asarray(value == "TRUE", float)
     if isinstance(value, pd.Categorical | str):
         raise ValueError("text or a category is used as a number")
     if isinstance(value, tuple) or np.ndim(value) > 1:
-        raise ValueError("several columns are used as one")
+        raise ValueError("a list or several columns are used as one number")
     return np.asarray(value, float)
 
 
 def label(value: Any) -> str:
-    return str(value).upper() if isinstance(value, bool | np.bool_) else level_text(value)
+    """A value as the name of a level."""
+    if isinstance(value, bool | np.bool_):
+        return str(value).upper()
+    return f"{value:z.15g}" if isinstance(value, float) else str(value)
 
 
 def _one(value: Any, name: str) -> float:
@@ -59,6 +67,13 @@ def _levels(x: pd.Categorical, given: Any) -> list[str]:
     if unknown := [name for name in names if name not in x.categories]:
         raise ValueError(f"'{unknown[0]}' is not among the levels, {', '.join(x.categories[:20])}")
     return names
+
+
+def sequence(first: Any, last: Any) -> tuple[float, ...]:
+    """R's first:last."""
+    if np.ndim(first) or np.ndim(last) or not abs(span := numeric(last) - numeric(first)) <= _LONGEST_SEQUENCE:
+        raise ValueError(f"inside a function, a colon is a run of up to {_LONGEST_SEQUENCE:,} numbers, as in 1:5")
+    return tuple((first + np.copysign(np.arange(int(abs(span)) + 1), span)).tolist())
 
 
 def is_among(x: Any, table: Any) -> np.ndarray:
@@ -162,7 +177,7 @@ def _elementwise(function: Callable[[np.ndarray], np.ndarray]) -> Callable[[Any]
     return lambda x: function(numeric(x))
 
 
-_MATHS = ("log2", "log10", "log1p", "exp", "sqrt", "abs", "sin", "cos", "tan", "floor")
+_MATHS = ("log2", "log10", "log1p", "exp", "sqrt", "abs", "sin", "cos", "tan", "asin", "floor", "round")
 OF_SAMPLES: dict[str, Callable[..., Any]] = {
     "scale": _scale,
     "poly": _poly,

@@ -1,6 +1,7 @@
 """What a formula's operators mean: its response, terms, offsets and groups, as R's `terms` and lme4 find them."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -8,7 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
-from ...errors import InputError, require_known
+from ...errors import InputError
 from .functions import FUNCTIONS
 from .syntax import Expression, sides, unreadable
 from .values import as_numbers, value_of
@@ -55,13 +56,17 @@ class Formula:
         if not response.column:
             raise InputError(
                 f"The response in '{text}' must be one column, as counted. A rate or a transformed count has lost "
-                "the size of its error: give the count, and its observation time as --exposure."
+                "the size of its error: give the count, and its observation time as --exposure. For a transformed "
+                "outcome, add a column to the table."
             )
         if right.function in _BARS:
             raise unreadable(text, f"unexpected '{right.function}' outside brackets")
         for part in right.parts():
-            if part.function[:1].isalpha() or part.function[:1] in (".", "_"):
-                require_known(part.function, FUNCTIONS, "function in a formula")
+            if re.match(r"[\w.]", part.function) and part.function not in FUNCTIONS:
+                raise InputError(
+                    f"Unknown function '{part.function}' in a formula. Add {part.text} to the table as a column, or "
+                    f"choose from: {', '.join(FUNCTIONS)}."
+                )
         found = _Expansion()
         terms = sorted(found.terms(right), key=len)
         fixed = (*([Term()] if found.has_intercept else []), *map(found.in_order, terms))

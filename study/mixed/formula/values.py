@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ...errors import InputError
-from .functions import FUNCTIONS, OF_SAMPLES, Sample, is_among, numeric
+from .functions import FUNCTIONS, OF_SAMPLES, Sample, is_among, is_logical, numeric, sequence
 from .syntax import Expression
 
 _PREFIXES: dict[str, np.ufunc] = {"+": np.positive, "-": np.negative, "!": np.logical_not}
@@ -87,9 +87,13 @@ def _applied(function: str, arguments: list[Any], keywords: dict[str, Any]) -> A
             return _called(FUNCTIONS[name], arguments, keywords)
         case "(", [inner]:
             return inner
+        case ":", [first, last]:
+            return sequence(first, last)
         case "%in%", [x, table]:
             return is_among(x, table)
-        case (("==" | "!="), ([pd.Categorical() as x, level] | [level, pd.Categorical() as x])):
+        case (("==" | "!="), ([pd.Categorical() as x, level] | [level, pd.Categorical() as x])) if isinstance(
+            level, str
+        ) or not is_logical(x):
             if isinstance(level, tuple) or np.ndim(level):
                 raise ValueError("a category can be compared with one of its levels only")
             return is_among(x, level) == (function == "==")
