@@ -53,11 +53,13 @@ def after_first_pages(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 def test_the_readmes_commands_leave_their_reports(after_first_pages):
     for report in ("first.html", "seals/report.html", "nests/report.html", "plan/report.html"):
         assert (after_first_pages / report).is_file()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "page", [p for p in PAGES if p not in (*FIRST_PAGES, TUTORIAL) and blocks(p)], ids=lambda page: page.stem
 )

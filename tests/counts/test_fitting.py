@@ -107,6 +107,7 @@ def test_owls_agree_with_glmmtmb(shared):
     formula = "SiblingNegotiation ~ FoodTreatment * SexParent + ArrivalTime + offset(logBroodSize) + (1|Nest)"
     fit = study.fit_counts(shared / "data/counts/owls_begging.csv", formula)
     ours = pd.concat(map(fit.quantity, ["coefficient", "cv_b", "sigma"]))
-    theirs = [4.177, -1.119, 0.041, 0.182, -0.157, 0.476, 1.071]  # benchmarks/peers/counts_glmmtmb.R
+    theirs = [4.177, -1.119, 0.041, -0.157, 0.182, 0.476, 1.071]  # benchmarks/peers/counts_glmmtmb.R
+    assert ours.index[3:5].tolist() == ["ArrivalTime", "FoodTreatment[Satiated]:SexParent[Male]"]
     assert fit.converged
     assert ((ours["estimate"] - theirs).abs() / ours["sd"] < [0.15] * 5 + [0.6] * 2).all()
