@@ -60,6 +60,7 @@ def test_null_and_a_minus_beside_a_plus_are_levels(cells, levels):
         (["01-May-2024", "2 May 2024", "May 3, 2024"], "dates"),
         (["0:45:00", "1:00:00", "0:20:00"], "times"),
         (pd.to_timedelta([20, 30, 45], "min"), "times"),
+        (["(1.59)", "0.36", "0.41-"], "numbers"),
         (["19.8%", "20%", "3,5 %"], "percentages"),
     ],
 )

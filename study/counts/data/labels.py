@@ -17,6 +17,7 @@ _DATE = rf"\d{{1,4}}[-/.]\d\d?[-/.]\d{{1,4}}|\d\d?[- ]?{_MONTH}([- ]?\d{{2,4}})?
 _QUANTITIES = {
     "dates": rf"({_DATE})([ T]\d.*)?",
     "times": r"(\d+ days? )?\d+:\d\d(:\d\d(\.\d+)?)?( ?[AaPp][Mm])?",
+    "numbers with their minus as brackets or at the end": r"\(\d[\d.,]*\)|\d[\d.,]*-?",
     "percentages": r"[-+]?\d[\d.,]*\s?%",
 }
 _MARKS = " _-,;:!?.'()@*/&#%+<=>"  # in the order of Unicode's collation, which R uses: before digits and letters
@@ -52,8 +53,9 @@ def refuse_quantities(name: str, levels: pd.Index) -> None:
     """Some text is more likely meant as a number than as a category."""
     for kind, pattern in _QUANTITIES.items():
         if (is_such := levels.str.fullmatch(pattern)).mean() > 0.5:
+            example = max(levels[is_such], key=len)
             raise InputError(
-                f"{name} holds {kind}, such as '{levels[is_such][0]}'. For a slope, give a column of plain numbers. "
+                f"{name} holds {kind}, such as '{example}'. For a slope, give a column of plain numbers. "
                 f"For categories, write factor({name})."
             )
 
