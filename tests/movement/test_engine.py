@@ -63,6 +63,7 @@ def test_a_fit_is_reproducible_and_a_broken_data_set_fails_alone(tracks):
     np.testing.assert_array_equal(both["state"].estimate[1:], alone["state"].estimate)
 
 
+@pytest.mark.slow
 def test_psi_converges_though_precise_fixes_on_the_grid_say_little_about_it():
     data, _ = jax.jit(partial(STUDY.simulate, n_tracks=2, n_locations=60, error="gps"))(KEYS[0])
     group = {name: np.asarray(values)[None] for name, values in data.items()}

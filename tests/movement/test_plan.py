@@ -49,6 +49,7 @@ def test_argos_fixes_come_at_random_times_in_the_pilots_classes():
     assert stats.kstest(errors[best] / (2 * 0.29), stats.t(3.07).cdf).pvalue > 0.001
 
 
+@pytest.mark.slow
 def test_a_plan_from_a_fit(folder):
     ranges = {"animals": 4, "days": 40, "fixes_per_day": 2, "tags": {"GPS": 900}}
     options = {"thoroughness": 0.1, "cluster": {"workers": 1}, "quiet": True, "out": folder / "plan"}

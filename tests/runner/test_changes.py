@@ -147,6 +147,7 @@ def test_merge_compares_shared_fits_where_the_records_agree(toy, monkeypatch):
 
 
 @pytest.mark.filterwarnings("ignore:invalid value")
+@pytest.mark.slow
 def test_any_lost_or_cut_file_is_named_and_mended(toy, capsys):
     edit(toy, "def bootstrap(y, rng):", "def bootstrap(y, rng):\n    np.log(y[0])\n    assert y[1] < 1")
     settings = {"methods": ["bootstrap"], "factors": {"centre": 0}, "quiet": True}
