@@ -187,9 +187,11 @@ class SearchGoals(Goals):
         self, store: Store, candidate: int, replicates: range, *, with_nulls: bool
     ) -> list[dict[str, float]]:
         problem, aim = self.problem, self.problem.aim
-        each = [summary(problem, _rows(store, cell, replicates)) for cell in self.cells[:, candidate]]
-        pairs = zip(self.cells[:, candidate], self.null_cells[:, candidate], strict=True) if with_nulls else ()
-        for row, (cell, null_cell) in zip(each, pairs, strict=False):
+        fits = [_rows(store, cell, replicates) for cell in self.cells[:, candidate]]
+        each = [summary(problem, rows) for rows in fits]
+        if not with_nulls:
+            return each
+        for row, alternatives, null_cell in zip(each, fits, self.null_cells[:, candidate], strict=True):
             # A correction takes part in choosing, so it needs fresh replicates too.
             nulls = _rows(store, null_cell, replicates if self.is_corrected else range(replicates.stop))
             null = summary(problem, nulls)
@@ -197,7 +199,7 @@ class SearchGoals(Goals):
             if self.is_corrected and isinstance(aim, Power):
                 power, mcse = aim.at_true_size(row["power"], row["power_mcse"], null["power"], null["power_mcse"])
                 # P-values need no assumption about the test: only the cut-off that rejects alpha of true nulls.
-                own = [_p_values(problem, rows) for rows in (_rows(store, cell, replicates), nulls)]
+                own = [_p_values(problem, rows) for rows in (alternatives, nulls)]
                 if null["power"] > aim.alpha and not np.isnan(np.concatenate(own)).any():
                     power = np.mean(own[0] < np.sort(own[1])[int(aim.alpha * len(own[1]))])
                 row |= {"uncorrected_power": row["power"], "power": power, "power_mcse": mcse}

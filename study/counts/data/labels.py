@@ -30,10 +30,11 @@ def as_categories(
 ) -> tuple[pd.Categorical, list[str]]:
     """The column, and remarks on it. `order` holds the levels that the user declared, if any."""
     cells = text[header]
-    is_scored = cells.str.fullmatch(r"[-–/ ]*\+[-–+/ ]*").any()  # beside + or +/-, a dash is a minus
+    distinct = cells.drop_duplicates()
+    is_scored = distinct.str.fullmatch(r"[-–/ ]*\+[-–+/ ]*").any()  # beside + or +/-, a dash is a minus
     kept = {*_LEVELS_ALL_THE_SAME, *order, *(_MINUS if is_scored else ())}
-    is_blank = cells.str.casefold().isin(_MISSING) & ~cells.isin(kept)
-    column = cells.mask(is_blank)
+    blanks = set(distinct[distinct.str.casefold().isin(_MISSING)]) - kept
+    column = cells.mask(cells.isin(blanks))
     if not is_id and not order:
         column = _in_one_spelling(column, text)
     levels = pd.Series(
@@ -41,7 +42,7 @@ def as_categories(
     )
 
     remarks = []
-    if words := sorted(set(cells[is_blank]) - {"", "NA"}):
+    if words := sorted(blanks - {"", "NA"}):
         remarks.append(f"is taken as missing where it is {' or '.join(map(repr, words))}.")
     plain = levels.str.normalize("NFKC").str.casefold().str.rstrip(".,;?")
     if len(alike := levels[plain.duplicated(keep=False)]):
@@ -62,7 +63,7 @@ def refuse_quantities(name: str, levels: pd.Index) -> None:
 
 def _in_one_spelling(column: pd.Series, text: pd.DataFrame) -> pd.Series:
     """As R reads a file, 2 and 2.0 are one level, and so are T and TRUE."""
-    given = column.dropna()
+    given = column.dropna().drop_duplicates()
     if given.isin(_TRUTHS).all():
         return column.map(_TRUTHS)
     if looks_numeric(given).all():

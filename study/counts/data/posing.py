@@ -88,7 +88,7 @@ def pose(
 def _read(source: TableSource, formula: Formula, exposure: str | None, outcome: Formula | None) -> UsableRows:
     formulas = [formula, outcome] if outcome else [formula]
     for each in formulas:
-        if each.response in each.covariates or each.response in sum(each.groups.values(), ()):
+        if each.response in each.covariates or each.response in each.group_columns:
             raise InputError(f"{each.response} is on both sides of '{each.text}'.")
     if outcome and outcome.response in formula.columns:
         raise InputError(f"The outcome, {outcome.response}, cannot also be in '{formula.text}'.")
@@ -100,9 +100,7 @@ def _read(source: TableSource, formula: Formula, exposure: str | None, outcome: 
     labels = (set(formula.columns) - covariates).union(*(each.categories for each in formulas))
     numeric = {exposure or "", *(each.response for each in formulas)}
     constants = {name: CONSTANTS[name] for each in formulas for name in each.constants - numeric}
-    rows = read_rows(
-        source, columns, numeric=numeric, labels=labels, ids=sum(formula.groups.values(), ()), defaults=constants
-    )
+    rows = read_rows(source, columns, numeric=numeric, labels=labels, ids=formula.group_columns, defaults=constants)
     rows.leave_out_incomplete(own)
     if exposure and formula.offsets:
         raise InputError("Give the exposure once: as --exposure, or as an offset() in the formula.")
@@ -142,9 +140,6 @@ def _exposure(rows: UsableRows, formula: Formula, exposure: str | None) -> np.nd
 
 
 def _covariates(rows: UsableRows, terms: Sequence[Term], table: pd.DataFrame, reference: pd.DataFrame) -> Covariates:
-    for name in (variable.column for term in terms for variable in term.variables if variable.column):
-        if table[name].nunique() == 1:
-            raise InputError(f"{name} is the same in every complete row. Take it out of the formula.")
     covariates = Covariates.of(terms, table, reference)
     if covariates.aliased:
         rows.notes.append(f"Left out, since the other terms already determine them: {', '.join(covariates.aliased)}.")

@@ -29,10 +29,10 @@ class ModelMatrix:
         levels, parts = {}, {}
         for variable in dict.fromkeys(variable for term in terms for variable in term.variables):
             value = _column(variable, rows, reference)
+            if (variable.column or isinstance(value, pd.Categorical)) and len(pd.unique(value)) == 1:
+                raise InputError(f"{variable.label} is the same in every complete row. Take it out of the formula.")
             if isinstance(value, pd.Categorical):
                 levels[variable] = parts[variable] = value.remove_unused_categories().categories.tolist()
-                if len(levels[variable]) == 1:
-                    raise InputError(f"{variable.label} is the same in every complete row. Take it out of the formula.")
             else:
                 parts[variable] = [str(number) for number in range(value.shape[1])] if value.ndim == 2 else [""]
 
@@ -74,10 +74,10 @@ class ModelMatrix:
         with np.errstate(all="ignore"):
             for number, (term, parts) in enumerate(every):
                 for variable, part in zip(term.variables, parts, strict=True):
-                    value = values[variable]
-                    matrix[:, number] *= (
-                        value == part if variable in self.levels else value[:, int(part)] if part else value
-                    )
+                    if variable in self.levels:
+                        matrix[:, number] *= values[variable] == part
+                    else:
+                        matrix[:, number] *= values[variable][:, int(part)] if part else values[variable]
         return matrix
 
     def _every_column(self) -> list[tuple[Term, tuple[str, ...]]]:

@@ -44,7 +44,6 @@ class Formula:
     response: str
     fixed: tuple[Term, ...]
     """The intercept, the main effects, and then the interactions by their order."""
-    offsets: tuple[Expression, ...]
     groups: dict[str, tuple[str, ...]]
     """The columns that make up each grouping factor."""
     variables: tuple[Expression, ...]
@@ -70,7 +69,15 @@ class Formula:
         found = _Expansion()
         terms = sorted(found.terms(right), key=len)
         fixed = (*([Term()] if found.has_intercept else []), *map(found.in_order, terms))
-        return cls(text, response.column, fixed, tuple(found.offsets), found.groups, tuple(found.variables))
+        return cls(text, response.column, fixed, found.groups, tuple(found.variables))
+
+    @property
+    def offsets(self) -> tuple[Expression, ...]:
+        return tuple(variable for variable in self.variables if variable.function == "offset")
+
+    @property
+    def group_columns(self) -> list[str]:
+        return [name for columns in self.groups.values() for name in columns]
 
     @property
     def covariates(self) -> list[str]:
@@ -79,13 +86,13 @@ class Formula:
     @property
     def columns(self) -> list[str]:
         named = sorted(Term(self.variables).columns)
-        return list(dict.fromkeys([self.response, *named, *sum(self.groups.values(), ())]))
+        return list(dict.fromkeys([self.response, *named, *self.group_columns]))
 
     @property
     def constants(self) -> set[str]:
         """The names that may be R's constants: `pi` in sin(pi*x), but not in log(pi)."""
         alone = (variable for variable in self.variables if set(variable.columns) <= set(CONSTANTS))
-        columns = {self.response, *sum(self.groups.values(), ()), *(variable.columns[0] for variable in alone)}
+        columns = {self.response, *self.group_columns, *(variable.columns[0] for variable in alone)}
         return (set(CONSTANTS) & set(self.columns)) - columns
 
     @property
@@ -105,7 +112,6 @@ class _Expansion:
     """Multiplies the operators out, and keeps what it meets on the way."""
 
     variables: list[Expression] = field(default_factory=list)
-    offsets: list[Expression] = field(default_factory=list)
     groups: dict[str, tuple[str, ...]] = field(default_factory=dict)
     has_intercept: bool = True
 
@@ -146,8 +152,6 @@ class _Expansion:
             raise InputError(f"The formula has a bare number or text, {part.text}, in place of a column.{around}")
         if part not in self.variables:
             self.variables.append(part)
-            if part.function == "offset":
-                self.offsets.append(part)
         return [] if part.function == "offset" else [frozenset([part])]
 
     def _operand(self, part: Expression, whole: Expression, is_subtracted: bool) -> _Terms:

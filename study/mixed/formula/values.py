@@ -46,24 +46,22 @@ def as_numbers(value: Any, part: Expression) -> np.ndarray:
         raise InputError(f"Cannot compute {part.text}: {error}.") from None
 
 
-def _value(part: Expression, rows: pd.DataFrame, reference: pd.DataFrame, *, is_fitted: bool = True) -> Any:
+def _value(part: Expression, rows: pd.DataFrame, reference: pd.DataFrame | None) -> Any:
+    """With no `reference`, the rows are their own. They are then not fitted, and need not give numbers."""
     if part.column:
         column = rows[part.column]
         return column.array if isinstance(column.dtype, pd.CategoricalDtype) else column.to_numpy()
     if not part.function:
         return part.constant
-    arguments = [_value(each, rows, reference, is_fitted=is_fitted) for each in part.arguments]
-    keywords = {
-        name.replace(".", "_"): _value(each, rows, reference, is_fitted=is_fitted)
-        for name, each in part.keywords.items()
-    }
+    arguments = [_value(each, rows, reference) for each in part.arguments]
+    keywords = {name.replace(".", "_"): _value(each, rows, reference) for name, each in part.keywords.items()}
     if part.function in OF_SAMPLES:
         if not arguments or not np.ndim(x := as_numbers(arguments[0], part)):
             raise InputError(f"Cannot compute {part.text}: its first argument must be a column, with no name.")
         everywhere = x
-        if is_fitted:
+        if reference is not None:
             complete = reference.dropna(subset=part.arguments[0].columns)
-            everywhere = as_numbers(_value(part.arguments[0], complete, complete, is_fitted=False), part)
+            everywhere = as_numbers(_value(part.arguments[0], complete, None), part)
             _require(np.isfinite(x), part.arguments[0], rows)
         arguments[0] = Sample(x, everywhere[np.isfinite(everywhere)])
     try:
@@ -71,7 +69,7 @@ def _value(part: Expression, rows: pd.DataFrame, reference: pd.DataFrame, *, is_
             value = _applied(part.function, arguments, keywords)
     except ValueError as error:
         raise InputError(f"Cannot compute {part.text}: {error}.") from None
-    if is_fitted and isinstance(value, np.ndarray) and value.ndim == 1:
+    if reference is not None and isinstance(value, np.ndarray) and value.ndim == 1:
         _require(~np.isnan(value), part, rows)  # here, since a comparison would turn it into FALSE
     return value
 
@@ -91,9 +89,8 @@ def _applied(function: str, arguments: list[Any], keywords: dict[str, Any]) -> A
             return sequence(first, last)
         case "%in%", [x, table]:
             return is_among(x, table)
-        case (("==" | "!="), ([pd.Categorical() as x, level] | [level, pd.Categorical() as x])) if isinstance(
-            level, str
-        ) or not is_logical(x):
+        case "==" | "!=", [one, other] if _compares_levels(one, other) or _compares_levels(other, one):
+            x, level = (one, other) if isinstance(one, pd.Categorical) else (other, one)
             if isinstance(level, tuple) or np.ndim(level):
                 raise ValueError("a category can be compared with one of its levels only")
             return is_among(x, level) == (function == "==")
@@ -102,6 +99,11 @@ def _applied(function: str, arguments: list[Any], keywords: dict[str, Any]) -> A
         case _ if function in _OPERATORS:
             return _OPERATORS[function](*map(numeric, arguments))
     raise ValueError(f"{function} cannot be used inside a function")
+
+
+def _compares_levels(x: Any, other: Any) -> bool:
+    """TRUE and FALSE are levels beside text, and numbers beside anything else."""
+    return isinstance(x, pd.Categorical) and (isinstance(other, str) or not is_logical(x))
 
 
 def _called(function: Callable[..., Any], arguments: list[Any], keywords: dict[str, Any]) -> Any:
