@@ -120,6 +120,9 @@ class Method(ABC):
     one_at_a_time: ClassVar[bool] = False
     """True if `fit` loops over its data sets in Python, so that a group need not be complete."""
 
+    takes_any_data: ClassVar[bool] = False
+    """True if it reads the data's values in Python, and so takes text and DataFrames too."""
+
     fits_each_alone: ClassVar[bool] = False
     """True if a data set's result is the same to the last bit in a group of any size."""
 

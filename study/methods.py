@@ -27,8 +27,56 @@ _ESTIMATE = "Estimate(estimate, sd, lower, upper)"
 _ABSENT = Estimate(0).upper
 
 
+class EngineMethod(Method):
+    """A method that an engine fits. Subclasses are frozen dataclasses with these fields."""
+
+    engine: Engine | str
+    priors: Mapping[str, Any]
+    fits_each_alone: ClassVar[bool] = True
+
+    @abstractmethod
+    def arguments(self, data: Data) -> dict[str, Any]:
+        """What the model takes, from one data set."""
+
+    @abstractmethod
+    def generated(self, key: jax.Array, arguments: Data) -> tuple[Data, Data] | None:
+        """For calibration: entries of the data and the truth, from the prior. None leaves that to the model."""
+
+    @abstractmethod
+    def _priors(self) -> dict[str, Any]:
+        """All of them, checked."""
+
+    @property
+    def fitter(self) -> Engine:
+        return self._engine_named(self.engine) if isinstance(self.engine, str) else self.engine
+
+    def width(self, size: int) -> int:
+        return self.fitter.width(size)
+
+    def settings(self) -> dict[str, dict[str, Any]]:
+        engine: Any = self.fitter
+        return {"priors": self._priors(), "sampler": {"engine": engine.name, **asdict(engine)}}
+
+    def configure(self, *, priors: Mapping[str, Any], sampler: Mapping[str, Any]) -> Self:
+        engine: Any = self._engine_named(sampler["engine"]) if "engine" in sampler else self.fitter
+        known = parameters_of(type(engine))
+        for name in sampler:
+            require_known(name, ["engine", *known], f"setting of the {engine.name} engine")
+        changes = {name: checked(name, sampler[name], known[name].annotation) for name in sampler if name in known}
+        method: Any = self
+        configured: Self = replace(method, engine=replace(engine, **changes), priors={**self.priors, **priors})
+        configured._priors()
+        return configured
+
+    def _engine_named(self, name: str) -> Engine:
+        own = () if isinstance(self.engine, str) else (self.engine,)
+        engines = {engine.name: engine for engine in (*ENGINES, *getattr(self, "engines", ()), *own)}
+        require_known(name, engines, "engine")
+        return engines[name]
+
+
 @dataclass(frozen=True)
-class Model(Method):
+class Model(EngineMethod):
     """A NumPyro model and the engine that fits it.
 
     model: its arguments name entries of the data; keyword-only arguments with defaults are its priors.
@@ -52,7 +100,6 @@ class Model(Method):
     engines: Sequence[Engine] = field(default=(), kw_only=True)
     priors: Mapping[str, Any] = field(default_factory=dict, kw_only=True)
     generate: Callable[..., tuple[Data, Data]] | None = field(default=None, kw_only=True)
-    fits_each_alone: ClassVar[bool] = True
 
     @property
     def target(self) -> Target:
@@ -60,16 +107,9 @@ class Model(Method):
         priors = tuple(self._priors().items())
         return Target(self.model, priors, _names(self.quantities), _names(self.medians), latent, fixed)
 
-    @property
-    def fitter(self) -> Engine:
-        return self._engine_named(self.engine) if isinstance(self.engine, str) else self.engine
-
     def arguments(self, data: Data) -> dict[str, Any]:
         """The entries of `data` that the model takes."""
         return arguments_for(self.model, data, "data entry", given=self._priors())
-
-    def width(self, size: int) -> int:
-        return self.fitter.width(size)
 
     def fit(self, keys: jax.Array, data: Data) -> Estimates:
         arguments = self.arguments(data)
@@ -84,6 +124,9 @@ class Model(Method):
 
     def draws(self, key: jax.Array, data: Data) -> dict[str, Any] | None:
         return self.fitter.draws(self.target, key, self.arguments(data))
+
+    def generated(self, key: jax.Array, arguments: Data) -> tuple[Data, Data] | None:
+        return self.generate(key, arguments, **self._priors()) if self.generate else None
 
     def outline(self, data: Data) -> dict[str, tuple[int, ...]]:
         target, arguments = self.target, self.arguments(data)
@@ -117,20 +160,6 @@ class Model(Method):
         sites = target.quantities, target.medians, target.integrate, target.fixed_effects
         return self.model, type(self.fitter), *sites, self.generate
 
-    def settings(self) -> dict[str, dict[str, Any]]:
-        engine: Any = self.fitter
-        return {"priors": self._priors(), "sampler": {"engine": engine.name, **asdict(engine)}}
-
-    def configure(self, *, priors: Mapping[str, Any], sampler: Mapping[str, Any]) -> Self:
-        engine: Any = self._engine_named(sampler["engine"]) if "engine" in sampler else self.fitter
-        known = parameters_of(type(engine))
-        for name in sampler:
-            require_known(name, ["engine", *known], f"setting of the {engine.name} engine")
-        changes = {name: checked(name, sampler[name], known[name].annotation) for name in sampler if name in known}
-        configured = replace(self, engine=replace(engine, **changes), priors={**self.priors, **priors})
-        configured._priors()
-        return configured
-
     def _priors(self) -> dict[str, Any]:
         known = {
             name: parameter
@@ -146,12 +175,6 @@ class Model(Method):
             else _hashable(parameter.default)
             for name, parameter in known.items()
         }
-
-    def _engine_named(self, name: str) -> Engine:
-        own = () if isinstance(self.engine, str) else (self.engine,)
-        engines = {engine.name: engine for engine in (*ENGINES, *self.engines, *own)}
-        require_known(name, engines, "engine")
-        return engines[name]
 
 
 def _names(given: str | Sequence[str]) -> tuple[str, ...]:
@@ -215,6 +238,7 @@ class Looping(Method):
     """A method that takes one data set at a time, outside JAX."""
 
     one_at_a_time: ClassVar[bool] = True
+    takes_any_data: ClassVar[bool] = True
 
     @abstractmethod
     def call(self, words: np.ndarray, data: Data) -> tuple[Any, bool]:

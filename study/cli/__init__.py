@@ -13,6 +13,7 @@ from importlib import import_module
 from typing import Any
 
 from ..errors import StudyError, StudyWarning, require_known
+from ..plans import preset_for
 
 # The words of a command, joined by an underscore, name its module.
 # That of `list` is list_designs, to spare the built-in.
@@ -29,8 +30,9 @@ COMMANDS = {
     "report": "write one HTML page about a study",
     "fit tracks": "estimate locations and behavioural states from real tracks",
     "fit counts": "fit behavioural counts, with their stochastic error taken out",
+    "fit compare": "say which of several fits of the same counts predicts best",
     "fit summaries": "correct published effect sizes from a mean count and its SD",
-    "plan": "find the cheapest levels of some factors of any study that meet a target",
+    "plan": "find the cheapest levels of some factors of any study that meet a target; or plan from a fit",
     "plan counts": "find the cheapest design of counts that is precise enough",
     "plan movement": "find the cheapest tracking design that is precise enough",
     "slurm": "copy the Slurm batch script and site examples into a folder",
@@ -80,6 +82,13 @@ def _dispatch(words: list[str]) -> int:
 
         print(version("ethostudy"))
         return 0
+    if (
+        words[:1] == ["plan"]
+        and len(words) > 1
+        and f"plan {words[1]}" not in COMMANDS
+        and (kind := preset_for(words[1]))
+    ):
+        words = ["plan", kind, *words[1:]]
     length = 2 if words and any(name.startswith(f"{words[0]} ") for name in COMMANDS) else 1
     if words[:1] == ["plan"] and (" ".join(words[:2]) not in COMMANDS or "--effort" in " ".join(words)):
         length = 1  # the next word is a design

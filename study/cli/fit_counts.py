@@ -6,14 +6,16 @@ from .options import add_fitting, add_repeatable, priors_from
 def add_arguments(parser: ArgumentParser) -> None:
     parser.epilog = "For a published mean and SD, see `study fit summaries`."
     parser.add_argument("file", metavar="FILE", help="a CSV or xlsx file, with one row for each observation")
-    parser.add_argument("--formula", required=True, help='as in lme4: "visits ~ age + (1|nest)"')
+    parser.add_argument("--formula", required=True, help='as in lme4: "visits ~ age + (age|nest)"')
     add_fitting(parser)
     parser.add_argument("--exposure", metavar="COLUMN", help="the length of each observation, in any unit")
     parser.add_argument(
         "--family",
-        help="poisson_lognormal (the default), negative_binomial, refractory (under-dispersed counts), "
-        "tweedie (amounts) or gamma (intervals between events)",
+        help="poisson_lognormal (the default, with an observation-level effect), poisson, negative_binomial, "
+        "refractory (under-dispersed counts), tweedie (amounts), gamma (intervals), binomial or gaussian",
     )
+    parser.add_argument("--zero-inflation", metavar="FORMULA", help='for the chance of an extra zero: "~ 1"')
+    parser.add_argument("--truncated", action="store_true", help="counts are never 0; with the above, a hurdle model")
     parser.add_argument(
         "--refractory", type=float, metavar="SHARE", help="the commonest interval between events, over the mean one"
     )
@@ -30,7 +32,9 @@ def add_arguments(parser: ArgumentParser) -> None:
         "COLUMN",
         "a term of --formula that is a circumstance of observation, and no part of the rate",
     )
-    parser.add_argument("--samples", type=int, default=1000, help="draws from each of four chains (default 1000)")
+    parser.add_argument("--engine", default="nuts", help="nuts (the default) for the posterior, ml or reml")
+    parser.add_argument("--points", type=int, help="of quadrature, for ml; 1 is Laplace's approximation, unchecked")
+    parser.add_argument("--samples", type=int, help="draws from each of four chains (default 1000)")
 
 
 def main(arguments: Namespace) -> int:

@@ -13,7 +13,7 @@ from typing import Any
 
 from ..definition import Method, Study
 from ..errors import InputError
-from ..methods import Model
+from ..methods import EngineMethod
 from .fingerprint import Fingerprint, digest
 
 _ALWAYS_USED = ("jax", "jaxlib", "numpy", "numpyro", "scipy")
@@ -29,7 +29,7 @@ def simulator_part(study: Study, folder: Path) -> Part:
 
 def method_part(study: Study, method: Method, folder: Path) -> Part:
     scoring = (study.score, study.pooled) if study.score or study.pooled else ()
-    testing = [dict(study.nulls)] if study.nulls and isinstance(method, Model) else []
+    testing = [dict(study.nulls)] if study.nulls and isinstance(method, EngineMethod) else []
     part = _part(Fingerprint(*method.code(), *scoring, *testing), study, folder)
     return as_json(method.settings()) | part | {"libraries": part["libraries"] | method.libraries()}
 

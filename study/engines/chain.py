@@ -18,6 +18,7 @@ from .unconstrained import Case, Unconstrained
 _STARTS_TO_TRY = 100
 _ABSURD = 1e3  # times the potential at the model's own start
 _ROUGH_DEPTH = 6
+STATISTICS = ("diverging", "energy", "n_steps", "acceptance_rate")
 
 
 class Outset(NamedTuple):
@@ -48,6 +49,8 @@ class Run(NamedTuple):
     moves: Any
     gradients: Any
     potentials: Any
+    statistics: Any
+    """(draw, each of `STATISTICS`)"""
     divergent_share: Any
     step: Any
 
@@ -90,7 +93,8 @@ def run_chain(
         tuned = state.adapt_state._replace(step_size=jnp.exp(tuning.log_step))
         state = transition(state._replace(i=jnp.where(stint.is_rough, 0, 1).astype(state.i.dtype), adapt_state=tuned))
         slot = jnp.minimum(index, index * samples // stint.length)
-        draw = state.z, state.z_grad, state.potential_energy
+        statistics = jnp.array([state.diverging, state.energy, state.num_steps, state.accept_prob])
+        draw = state.z, state.z_grad, state.potential_energy, statistics
         kept = tuple(rows.at[slot].set(row) for rows, row in zip(kept, draw, strict=True))
         return (
             state,
@@ -100,12 +104,10 @@ def run_chain(
         )
 
     tuning = _Tuning(jnp.log(outset.step), jnp.log(outset.step), jnp.zeros(()), jnp.zeros(()))
-    kept = jnp.zeros((samples, model.size)), jnp.zeros((samples, model.size)), jnp.zeros(samples)
-    _, tuning, (moves, gradients, potentials), divergent = jax.lax.fori_loop(
-        0, stint.length, advance, (state, tuning, kept, 0)
-    )
+    kept = tuple(jnp.zeros((samples, *shape)) for shape in ([model.size], [model.size], [], [len(STATISTICS)]))
+    _, tuning, kept, divergent = jax.lax.fori_loop(0, stint.length, advance, (state, tuning, kept, 0))
     start = outset._replace(position=centre, metric=metric)
-    return Run(start, moves, gradients, potentials, divergent / stint.length, jnp.exp(tuning.mean))
+    return Run._make([start, *kept, divergent / stint.length, jnp.exp(tuning.mean)])
 
 
 class _Tuning(NamedTuple):

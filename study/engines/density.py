@@ -69,7 +69,7 @@ def _graph(target: Target, structure: Any, shapes: tuple[Any, ...]) -> Staged:
 
     free = survey_of(target, case.data).free(target)
     pieces = {name: jax.ShapeDtypeStruct(site.shape, jnp.result_type(float)) for name, site in free.items()}
-    views, entries = case.views or {}, [path[0].key for path, _ in jax.tree.leaves_with_path(case.data)]
+    views, entries = case.views or {}, [jax.tree_util.keystr(path) for path, _ in jax.tree.leaves_with_path(case.data)]
     known = {
         leaf: views[name].indices().reshape(shapes[leaf].shape) for leaf, name in enumerate(entries) if name in views
     }

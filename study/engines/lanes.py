@@ -1,8 +1,10 @@
 """Run a function of one data set over many, compiled once however many there are."""
 
 import hashlib
-from collections.abc import Callable, Hashable
-from contextlib import AbstractContextManager, nullcontext
+import os
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import lru_cache, partial
 from typing import Any
@@ -22,6 +24,25 @@ _FOR_CPU = {
 
 compiling: ContextVar[Callable[[str], AbstractContextManager[Any]]] = ContextVar("compiling", default=nullcontext)
 """Entered while a program of this name is compiled, so that processes which share a cache can take turns."""
+_mapping: ContextVar[Callable[..., Iterable[Any]]] = ContextVar("mapping", default=map)
+
+
+@contextmanager
+def every_core() -> Iterator[None]:
+    """Take rows on several threads, as one real fit may. A study's workers have a core each already."""
+    with ThreadPoolExecutor(os.process_cpu_count()) as pool:
+
+        def in_threads(program: Callable[..., Any], *leaves: Any) -> Iterable[Any]:
+            has_64_bits = jax.config.jax_enable_x64
+
+            def run(*row: Any) -> Any:
+                with jax.enable_x64(has_64_bits):
+                    return jax.block_until_ready(program(*row))
+
+            return pool.map(run, *leaves)
+
+        with _mapping.set(in_threads):
+            yield
 
 
 def on_accelerator() -> bool:
@@ -75,7 +96,7 @@ def over_lanes(function: Callable[..., Any], static: tuple[Hashable, ...], *arra
     shapes = tuple((leaf.shape[1:], leaf.dtype) for leaf in leaves)
     program, outputs = _compiled(function, static, structure, shapes, block, jax.config.jax_enable_x64)
     if block == 1:
-        rows = [program(*row) for row in zip(*leaves, strict=True)]
+        rows = list(_mapping.get()(program, *leaves))
         return outputs.unflatten(map(np.stack, zip(*rows, strict=True)))
     blocks = [
         program(np.int32(min(block, count - start)), *(_filled(leaf[start : start + block], block) for leaf in leaves))

@@ -128,7 +128,7 @@ class Laplace(GeneralEngine):
         if (left := np.flatnonzero(is_left)).size:
             cases, modes = take((cases, modes), left)
             starts = _starts(integration, cases, modes)
-            estimates, _ = self._fallback(integration).sample(target, bits[left], cases, starts)
+            estimates = self._fallback(integration).sample(target, bits[left], cases, starts)[0]
             for estimate in estimates.values():
                 has_rival = _has_rival(modes).reshape(-1, *[1] * (estimate.trouble.ndim - 1))
                 estimate.trouble[has_rival & (estimate.trouble == Trouble.CHAINS)] = Trouble.MODES

@@ -10,6 +10,7 @@ from ..definition import Data, Estimates, Trouble, asked
 from ..errors import InputError
 from ..io.arguments import Range
 from .base import Target
+from .chain import STATISTICS
 from .diagnostics import STUDIES, Thresholds, summarise
 from .lanes import lanes_for, over_lanes, put, take
 from .model_checks import GeneralEngine
@@ -55,16 +56,16 @@ class Nuts(GeneralEngine):
 
     def fit_and_draws(
         self, target: Target, key: jax.Array, data: Data, sites: Any = every_site
-    ) -> tuple[Estimates, Any]:
-        """Both, for one data set, from one run."""
+    ) -> tuple[Estimates, Any, dict[str, np.ndarray]]:
+        """Both, for one data set, from one run; and the sampler's statistics, under ArviZ's names."""
         bits, ((_, cases),) = np.asarray(jax.random.key_data(key))[None], cases_of(target, take(dict(data), None))
-        estimates, positions = self.sample(target, bits, cases)
-        return take((estimates, sites_by_chain(sites, target, positions, bits, cases)), 0)
+        estimates, positions, statistics = self.sample(target, bits, cases)
+        return take((estimates, sites_by_chain(sites, target, positions, bits, cases), statistics), 0)
 
     def sample(
         self, target: Target, bits: np.ndarray, cases: Case, starts: np.ndarray | None = None
-    ) -> tuple[Estimates, np.ndarray]:
-        """Estimates, and the positions behind them: (data set, chain, draw, coordinate).
+    ) -> tuple[Estimates, np.ndarray, dict[str, np.ndarray]]:
+        """Estimates, the positions behind them (data set, chain, draw, coordinate), and each draw's statistics.
 
         starts: (data set, chain, coordinate), or NaN.
         """
@@ -82,9 +83,9 @@ class Nuts(GeneralEngine):
             quantities = sites_by_chain(reported_sites, target, positions, chains.bits, chains.cases)
             estimates = self._summarise(run, quantities, target.medians)
             if attempt == 0:
-                latest = estimates, positions
+                latest = estimates, positions, _statistics(run)
             else:
-                put(latest, rows, (estimates, positions))
+                put(latest, rows, (estimates, positions, _statistics(run)))
             again = np.isfinite(run.potentials).all((1, 2)) & ~_all_converged(estimates)
             if not again.any():
                 break
@@ -117,6 +118,13 @@ class Nuts(GeneralEngine):
 def sites_by_chain(sites: Any, target: Target, positions: np.ndarray, bits: np.ndarray, cases: Case) -> dict[str, Any]:
     values = over_lanes(sites, (target,), positions.reshape(len(positions), -1, positions.shape[-1]), bits, cases)
     return {name: value.reshape(*positions.shape[:3], *value.shape[2:]) for name, value in values.items()}
+
+
+def _statistics(run: Draws) -> dict[str, np.ndarray]:
+    named = dict(zip(STATISTICS, np.moveaxis(run.statistics.copy(), -1, 0), strict=True))
+    step = run.end.step[..., None].repeat(run.potentials.shape[-1], -1)
+    whole = {"diverging": named["diverging"] > 0, "n_steps": named["n_steps"].astype(int)}
+    return named | whole | {"lp": -run.potentials, "step_size": step}
 
 
 def _all_converged(estimates: Estimates) -> np.ndarray:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+import jax
 import numpy as np
 
 from ..definition import Data
@@ -85,8 +86,8 @@ def cases_of(target: Target, data: Data) -> Iterator[tuple[np.ndarray, Case]]:
     """Rows of the data sets whose indices are regular alike and whose forests have one shape, and those cases."""
     data = take(dict(data), slice(None))
     indices = {
-        name: values
-        for name, values in data.items()
+        jax.tree_util.keystr(path): values
+        for path, values in jax.tree.leaves_with_path(data)
         if isinstance(values, np.ndarray) and values.dtype.kind in "iu" and values[0].size >= _LEAST_ROWS_IN_A_VIEW
     }
     groups: Any = with_views(indices) if indices else [(np.arange(rows_in(data)), {})]

@@ -106,7 +106,9 @@ class Unconstrained:
         trace = self.trace(position, states).items()
         apart, pieces = {*self.target.without_priors, *self.target.whitened}, self.by_site(position)
         terms = {
-            name: log_terms(site).ravel() for name, site in trace if site["type"] == "sample" and name not in apart
+            name: log_terms(site).ravel()
+            for name, site in trace
+            if site["type"] == "sample" and (name not in apart or site["infer"].get("in_likelihood"))
         }
         return terms | {name: -(pieces[name].ravel() ** 2) / 2 for name in self.target.whitened}
 

@@ -28,6 +28,7 @@ class Draws(NamedTuple):
     """(data set, chain, draw, coordinate), recentred if the outset has a guide"""
     gradients: np.ndarray
     potentials: np.ndarray
+    statistics: np.ndarray
     divergent_share: np.ndarray
     end: Outset
 
@@ -102,7 +103,7 @@ class Chains:
             positions = start.position[:, :, None] + start.metric.moves(run.moves[kept])
             gradients = start.metric.gradients(run.gradients[kept][:, :, _for_metric(positions)])
         end = start._replace(position=positions[:, :, -1], step=run.step)
-        return Draws(positions, gradients, run.potentials[kept], run.divergent_share, end)
+        return Draws(positions, gradients, run.potentials[kept], run.statistics[kept], run.divergent_share, end)
 
 
 def _usual_step(positions: np.ndarray) -> np.ndarray:

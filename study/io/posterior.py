@@ -16,8 +16,12 @@ def posterior_tree(
     dims: Mapping[str, Sequence[str]] | None = None,
     coords: Mapping[str, Any] | None = None,
     observed: Mapping[str, Any] | None = None,
+    **by_draw: Mapping[str, Any],
 ) -> xr.DataTree:
-    """Label draws shaped (chain, draw, ...). `dims` names a variable's further axes, and `coords` labels them."""
+    """Label draws shaped (chain, draw, ...). `dims` names a variable's further axes, and `coords` labels them.
+
+    by_draw: further groups, such as `sample_stats`.
+    """
 
     def labelled(arrays: Mapping[str, Any], leading: tuple[str, ...]) -> xr.Dataset:
         variables = {}
@@ -28,6 +32,7 @@ def posterior_tree(
         return group.assign_coords({dim: (coords or {}).get(str(dim), np.arange(n)) for dim, n in group.sizes.items()})
 
     groups = {"posterior": labelled(draws, ("chain", "draw")), "observed_data": labelled(observed or {}, ())}
+    groups |= {name: labelled(arrays, ("chain", "draw")) for name, arrays in by_draw.items()}
     return xr.DataTree.from_dict({name: group for name, group in groups.items() if group})
 
 

@@ -1,1 +1,1 @@
-"""The mixed model of counts: formulas, families, effects, and the simulation of events."""
+"""The one mixed model: `formula` and `design` make its `data`, and `model` joins `effects` to one of the `families`."""

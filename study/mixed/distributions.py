@@ -1,6 +1,6 @@
-"""Distributions of counts and amounts, with the latent rate integrated out."""
+"""Distributions of counts and amounts whose lognormal rate has an integral of its own."""
 
-from collections.abc import Callable
+from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
 import jax
@@ -14,6 +14,7 @@ from scipy.special import gammainc, gammaincc
 from . import quadrature
 from .events import count_events
 from .quadrature import integrate_log_rate, interpolate, log_gamma, stage
+from .responses import Response
 
 POINTS = 7
 """Of the quadrature over an observation's own log rate, by default."""
@@ -38,61 +39,15 @@ class PoissonLogNormal(Distribution):
         noise = jax.random.normal(rates, (*sample_shape, *self.batch_shape))
         return count_events(events, jnp.exp(self.loc + self.scale * noise), self.refractory())
 
+    @property
+    def mean(self) -> jax.Array:
+        return jnp.exp(self.loc + self.scale**2 / 2)
+
     def refractory(self) -> Any:
         return None
 
     def log_prob(self, value: Any) -> jax.Array:
         return quadrature.poisson_lognormal(jnp.asarray(value, float), self.loc, self.scale, self.points)
-
-
-class NegativeBinomial(Distribution):
-    """A Poisson count whose rate is gamma. Unlike NumPyro's, it stays accurate as it nears the Poisson."""
-
-    arg_constraints: ClassVar = {"log_mean": constraints.real, "dispersion": constraints.positive}
-    support = constraints.nonnegative_integer
-
-    def __init__(self, log_mean: Any, dispersion: Any) -> None:
-        self.log_mean, self.dispersion = log_mean, dispersion
-        super().__init__(jnp.broadcast_shapes(jnp.shape(log_mean), jnp.shape(dispersion)), validate_args=False)
-
-    def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> jax.Array:
-        rates, events = jax.random.split(key)
-        relative = jax.random.gamma(rates, self.dispersion, (*sample_shape, *self.batch_shape)) / self.dispersion
-        return count_events(events, jnp.exp(self.log_mean) * relative)
-
-    def log_prob(self, value: Any) -> jax.Array:
-        dispersion = self.dispersion
-        ways = log_gamma(value + dispersion) - log_gamma(dispersion) - log_gamma(value + 1)
-        log_odds = self.log_mean - jnp.log(dispersion)
-        return ways + value * log_odds - (value + dispersion) * stage(jnp.log1p(stage(jnp.exp(log_odds))))
-
-
-class RepeatedCounts(Distribution):
-    """One individual's counts, along the last axis, with its normal effect on their log mean integrated out."""
-
-    arg_constraints: ClassVar = {"log_mean": constraints.real, "individual_sd": constraints.positive}
-    support = constraints.independent(constraints.nonnegative_integer, 1)
-
-    def __init__(
-        self, given: Callable[[jax.Array], Distribution], log_mean: Any, individual_sd: Any, sigma: Any, shape: Any
-    ) -> None:
-        """`given` is a count's distribution given its log mean, and `sigma` the spread of rates within it."""
-        self.given, self.log_mean, self.individual_sd, self.sigma = given, log_mean, individual_sd, sigma
-        super().__init__(shape[:-1], shape[-1:], validate_args=False)
-
-    def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> jax.Array:
-        individuals, counts = jax.random.split(key)
-        effects = self.individual_sd * jax.random.normal(individuals, (*sample_shape, *self.batch_shape, 1))
-        return self.given(self.log_mean + effects + jnp.zeros(self.event_shape)).sample(counts)
-
-    def log_prob(self, value: Any) -> jax.Array:
-        def log_likelihood(log_mean: jax.Array) -> jax.Array:
-            # Individuals lie along the last axis, which a CPU vectorises.
-            return stage(self.given(log_mean[:, None]).log_prob(value.T)).sum(1)
-
-        weight = 1 / (1 + self.sigma**2 * (value.mean(-1) + 0.5))
-        count, exposure = weight * value.sum(-1), weight * value.shape[-1]
-        return integrate_log_rate(log_likelihood, self.log_mean, self.individual_sd, count, exposure, points=5)
 
 
 class CountAndOutcome(Distribution):
@@ -200,31 +155,37 @@ def _log_series(log_pieces: jax.Array, shape: jax.Array) -> jax.Array:
     return logsumexp(terms, axis=0) + jnp.log(stride) - (1 + shape) * pieces
 
 
-class TweedieLogNormal(Distribution):
+class Tweedie(Response):
     """A Poisson number of gamma pieces, such as the food brought to a nest. For one vector of such amounts.
 
-    The variance is dispersion × mean^power, and the log mean is normal.
+    The variance is dispersion × mean^power.
     """
 
     arg_constraints: ClassVar = {
         "loc": constraints.real,
-        **dict.fromkeys(["scale", "dispersion", "power"], constraints.positive),
+        **dict.fromkeys(["dispersion", "power"], constraints.positive),
     }
     support = constraints.nonnegative
 
-    def __init__(self, loc: Any, scale: Any, dispersion: Any, power: Any) -> None:
-        self.loc, self.scale, self.dispersion, self.power = loc, scale, dispersion, power
-        super().__init__(jnp.shape(loc), validate_args=False)
+    @property
+    def mean(self) -> jax.Array:
+        return jnp.exp(self.loc)
 
-    def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> jax.Array:
-        rates, events, sizes = jax.random.split(key, 3)
-        mean = jnp.exp(self.loc + self.scale * jax.random.normal(rates, (*sample_shape, *self.batch_shape)))
-        above, below = self.power - 1, 2 - self.power
+    def draw(self, key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+        events, sizes = jax.random.split(key)
+        mean, above, below = jnp.broadcast_to(self.mean, shape), self.power - 1, 2 - self.power
         pieces = count_events(events, mean**below / (self.dispersion * below))
         total = jax.random.gamma(sizes, jnp.maximum(pieces, 1) * below / above) * self.dispersion * above * mean**above
         return jnp.where(pieces > 0, total, 0)
 
     def log_prob(self, value: Any) -> jax.Array:
+        return self._with_mean(value, self.loc) + self._without_mean(value)
+
+    def _with_mean(self, value: jax.Array, log_mean: jax.Array) -> jax.Array:
+        above, below = self.power - 1, 2 - self.power
+        return -(value * jnp.exp(-above * log_mean) / above + jnp.exp(below * log_mean) / below) / self.dispersion
+
+    def _without_mean(self, value: jax.Array) -> jax.Array:
         above, below = self.power - 1, 2 - self.power
         log_value = jnp.log(jnp.where(value > 0, value, value.max()))
 
@@ -234,10 +195,29 @@ class TweedieLogNormal(Distribution):
         series = _log_series(below * grid - jnp.log(self.dispersion * below), below / above)
         series = interpolate(series[None], 0, (log_value - least) / span * (_GRID - 1))
         peak = jnp.exp(below * log_value) / (self.dispersion * below * above)
+        return jnp.where(value > 0, series + peak - log_value, 0)
 
-        def log_likelihood(log_mean: jax.Array) -> jax.Array:
-            return -(value * jnp.exp(-above * log_mean) / above + jnp.exp(below * log_mean) / below) / self.dispersion
 
-        weight = jnp.exp(-above * jnp.log((value + jnp.exp(self.loc)) / 2)) / self.dispersion
-        integral = integrate_log_rate(log_likelihood, self.loc, self.scale, weight * value, weight, points=5)
-        return integral + jnp.where(value > 0, series + peak - log_value, 0)
+class TweedieLogNormal(Tweedie):
+    """The same with a normal log mean."""
+
+    arg_constraints: ClassVar = {
+        "loc": constraints.real,
+        **dict.fromkeys(["scale", "dispersion", "power"], constraints.positive),
+    }
+
+    @property
+    def mean(self) -> jax.Array:
+        return jnp.exp(self.loc + self.scale**2 / 2)
+
+    def draw(self, key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+        rates, amounts = jax.random.split(key)
+        log_mean = self.loc + self.scale * jax.random.normal(rates, shape)
+        return Tweedie(log_mean, self.dispersion, self.power).draw(amounts, shape)
+
+    def log_prob(self, value: Any) -> jax.Array:
+        weight = jnp.exp((1 - self.power) * jnp.log((value + jnp.exp(self.loc)) / 2)) / self.dispersion
+        likelihood = partial(self._with_mean, value)
+        return integrate_log_rate(likelihood, self.loc, self.scale, weight * value, weight, 5) + self._without_mean(
+            value
+        )

@@ -1,11 +1,10 @@
-"""Fixed and random effects on the log rate, in coordinates where their posterior is nearly standard normal.
+"""Fixed and random effects on the linear predictor.
 
-Effects are drawn from coarse to fine. Each is an affine function of a raw coordinate, with the mean and SD that it
-would have, given the coarser ones, if the data were normal. That removes the funnels and ridges that slow a sampler
-down. It is an exact change of variables: a poor rough fit costs speed, never accuracy.
+With a guide, they are drawn from coarse to fine. Each is an affine function of a raw coordinate, with the mean and SD
+that it would have, given the coarser ones, if the data were normal. That removes the funnels and ridges that slow a
+sampler down. It is an exact change of variables: a poor guide costs speed, never accuracy.
 """
 
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -13,142 +12,109 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
+from jax.scipy.linalg import block_diag
 
-from .priors import Priors
+from .data import GroupData, Linear, MixedData
+from .guide import ColumnGuide
 
-_ROUGH_SWEEPS = 25
-
-
-class Grouping(NamedTuple):
-    """A grouping factor, and what the rough fit learnt of it."""
-
-    level: Any
-    """Of each row."""
-    weight: Any
-    """Each row's information on its level, with the finer factors integrated out."""
-    information: Any
-    """By level, as are the next two."""
-    score: Any
-    effect: Any
-    sd: Any
-    leverage: Any
-    """The variance that this factor adds to the intercept and each slope, for an SD of one."""
-
-
-class RoughFit(NamedTuple):
-    """A rough fit: the intercept and slopes, their variances were there no random effects, and the groupings."""
-
-    coefficients: Any
-    variances: Any
-    groupings: tuple[Grouping, ...]
+_USUAL_SD = 0.4
 
 
 class Effects(NamedTuple):
-    intercept: jax.Array
-    slopes: jax.Array
-    group_sds: jax.Array
+    coefficients: jax.Array
+    """The intercept, and the slopes on the basis."""
+    roots: list[jax.Array]
+    """For each group, a triangular square root of the covariance of a level's effects."""
     by_level: list[jax.Array]
-    fixed: jax.Array
-    """The covariates' part of each row's log mean."""
-    log_mean: jax.Array
-    """Of each row, before any offset."""
+    """For each group, (column, level)."""
+    linear: jax.Array
+    """Each row's linear predictor, before any offset; one number if they are all alike."""
 
 
-def sample_effects(response: jax.Array, basis: jax.Array, priors: Priors, rough: RoughFit | None = None) -> Effects:
-    """`basis` holds uncorrelated covariates of mean 0 and SD 1. Random intercepts come with a rough fit."""
-    prior_sds = np.array([priors.intercept_sd] + [priors.slope_sd] * basis.shape[1])
-    if rough is None:
-        start = jnp.zeros(len(prior_sds)).at[0].set(jnp.log(response.mean() + 1e-3))
+def along(linear: Linear, coefficients: jax.Array) -> jax.Array:
+    """One number where there are no covariates, which spares the work on each row."""
+    return coefficients[0] + linear.basis @ coefficients[1:] if len(coefficients) > 1 else coefficients[0]
+
+
+def sample_effects(data: MixedData) -> Effects:
+    form, guide = data.form, data.guide
+    slope_sd = form.priors.slope_sd * form.family.link.breadth
+    prior_sds = np.array([form.priors.intercept_sd] + [slope_sd] * data.fixed.basis.shape[1])
+    if guide is None:
+        mean = (data.response if data.trials is None else data.response / data.trials).mean()
+        start = jnp.zeros(len(prior_sds)).at[0].set(form.family.link(mean))
         coefficients = numpyro.sample("coefficients", dist.Normal(0, prior_sds), infer={"start": start})
-        fixed = basis @ coefficients[1:]
-        return Effects(coefficients[0], coefficients[1:], jnp.zeros(0), [], fixed, coefficients[0] + fixed)
-
-    sds = [
-        numpyro.sample(f"group_sd_{number}", dist.HalfNormal(priors.group_sd), infer={"start": grouping.sd})
-        for number, grouping in enumerate(rough.groupings)
-    ]
-    variances = rough.variances + sum(sd**2 * each.leverage for sd, each in zip(sds, rough.groupings, strict=True))
-    spread = (1 / variances + prior_sds**-2) ** -0.5
-    coefficients = _sample_shifted("coefficients", prior_sds, rough.coefficients * spread**2 / variances, spread)
-    fixed = basis @ coefficients[1:]
-    log_mean, by_level = coefficients[0] + fixed, []
-    rough_log_mean = rough.coefficients[0] + basis @ rough.coefficients[1:]
-    for number, (sd, grouping) in enumerate(zip(sds, rough.groupings, strict=True)):
-        level, weight = grouping.level, grouping.weight
-        explained = jax.ops.segment_sum(weight * (log_mean - rough_log_mean), level, len(grouping.score))
-        variance = 1 / (sd**-2 + grouping.information)
-        by_level.append(
-            _sample_shifted(f"effects_{number}", sd, variance * (grouping.score - explained), variance**0.5)
+    roots = [_sample_root(data, number) for number in range(len(form.groups))]
+    if guide is not None:
+        variances = guide.variances + sum(
+            (row**2).sum() * column.leverage
+            for root, columns in zip(roots, guide.groups, strict=True)
+            for row, column in zip(root, columns, strict=True)
         )
-        log_mean, rough_log_mean = log_mean + by_level[-1][level], rough_log_mean + grouping.effect[level]
-    return Effects(coefficients[0], coefficients[1:], jnp.array(sds), by_level, fixed, log_mean)
+        standard = _sample_guided("raw_coefficients", prior_sds, 1 / variances, guide.coefficients / variances)
+        coefficients = numpyro.deterministic("coefficients", prior_sds * standard)
+
+    linear, by_level = along(data.fixed, coefficients), []
+    rough = None if guide is None else along(data.fixed, guide.coefficients)
+    for number, group in enumerate(() if form.has_integrated_group else data.groups):
+        if guide is None:
+            shape = len(roots[number]), form.groups[number].levels
+            standard = numpyro.sample(f"raw_effects_{number}", dist.Normal(0, 1).expand(shape))
+            by_level.append(sum(roots[number][:, column, None] * standard[column] for column in range(shape[0])))
+        else:
+            by_level.append(_guided_effects(number, group, roots[number], guide.groups[number], linear - rough))
+            rough += _in_rows(group, [column.effect for column in guide.groups[number]])
+        linear += _in_rows(group, by_level[-1])
+    return Effects(coefficients, roots, by_level, linear)
 
 
-def _sample_shifted(name: str, prior_sd: Any, centre: jax.Array, spread: jax.Array) -> jax.Array:
-    """A draw from Normal(0, prior_sd), as `centre` + `spread` × a raw coordinate."""
-    raw = dist.Normal(-centre / spread, prior_sd / spread, validate_args=False)
-    return centre + spread * numpyro.sample(f"raw_{name}", raw)
+def _in_rows(group: GroupData, by_level: Any) -> jax.Array:
+    if group.columns is None:
+        return jnp.asarray(by_level[0])[group.level]
+    return sum(jnp.asarray(by_level[column])[group.level] * values for column, values in enumerate(group.columns))
 
 
-def fit_roughly(
-    response: np.ndarray,
-    basis: np.ndarray,
-    offset: np.ndarray,
-    levels: Sequence[np.ndarray],
-    poisson_share: float,
-    power: float,
-) -> RoughFit:
-    """Backfit by quasi-likelihood, for a variance of `poisson_share` × mean + excess × mean^`power`.
-
-    `levels` numbers each row's level in each grouping factor, from the factor with fewest levels to that with most.
-    """
-    design = np.column_stack([np.ones(len(response)), basis])
-    coefficients = np.zeros(design.shape[1])
-    coefficients[0] = np.log(response.sum() / np.exp(offset).sum())
-    log_mean = offset + design @ coefficients
-    effects, sds = [np.zeros(level.max() + 1) for level in levels], [0.4] * len(levels)
-    excess, freedom = 0.3, [0.0] * len(levels)
-
-    def working() -> tuple[np.ndarray, np.ndarray]:
-        mean = np.exp(log_mean)
-        return 1 / (poisson_share / mean + excess * mean ** (power - 2)), response / mean - 1
-
-    for _ in range(_ROUGH_SWEEPS):
-        weight, residual = working()
-        information = (design.T * weight) @ design + np.eye(len(coefficients))
-        step = np.clip(np.linalg.solve(information, (weight * residual) @ design), -0.5, 0.5)
-        coefficients, log_mean = coefficients + step, log_mean + design @ step
-        for number, level in enumerate(levels):
-            weight, residual = working()
-            variance = 1 / (np.bincount(level, weight) + sds[number] ** -2)
-            step = np.clip(
-                variance * (np.bincount(level, weight * residual) - effects[number] / sds[number] ** 2), -1, 1
-            )
-            effects[number], log_mean = effects[number] + step, log_mean + step[level]
-            freedom[number] = (1 - variance / sds[number] ** 2).sum()
-            sds[number] = np.sqrt((effects[number] @ effects[number] + 0.1) / (freedom[number] + 1))
-        weight, residual = working()
-        left = max(len(response) - sum(freedom) - len(coefficients), len(response) / 4)
-        sensitivity = weight * np.exp((power - 2) * log_mean)
-        surplus = sensitivity @ (weight * residual**2 * len(response) / left - 1)
-        excess = np.clip(excess + surplus / (2 * sensitivity @ sensitivity), excess / 2, min(2 * excess, 10))
-
-    weight, residual = working()
-    covariance = np.linalg.inv((design.T * weight) @ design + np.eye(len(coefficients)))
-    influence = covariance @ (design.T * weight)
-    groupings = []
-    for number, level in enumerate(levels):
-        deflated = _without_finer(weight, level, levels[number + 1 :], sds[number + 1 :])
-        information = np.bincount(level, deflated)
-        score = effects[number] * (information + sds[number] ** -2)
-        leverage = np.array([(np.bincount(level, row) ** 2).sum() for row in influence])
-        groupings.append(Grouping(level, deflated, information, score, effects[number], sds[number], leverage))
-    return RoughFit(coefficients, np.diag(covariance), tuple(groupings))
+def _sample_root(data: MixedData, number: int) -> jax.Array:
+    """For a sampler an SD has a sign, which changes no covariance and lets a chain pass through zero."""
+    form, group = data.form, data.form.groups[number]
+    prior_sd = np.full(len(group.columns), form.priors.group_sd * form.family.link.breadth)
+    if data.guide is None:
+        sds = numpyro.sample(f"sds_{number}", dist.HalfNormal(prior_sd), infer={"start": _USUAL_SD})
+    else:
+        start = jnp.array([column.sd for column in data.guide.groups[number]])
+        sds = numpyro.sample(f"sds_{number}", dist.Normal(0, prior_sd), infer={"start": start})
+    correlations = [
+        numpyro.sample(
+            f"correlations_{number}_{place}",
+            dist.LKJCholesky(len(block), form.priors.lkj_shape),
+            infer={"start": np.eye(len(block))},
+        )
+        if len(block) > 1
+        else np.ones((1, 1))
+        for place, block in enumerate(group.blocks)
+    ]
+    return numpyro.deterministic(f"root_{number}", sds[:, None] * block_diag(*correlations))
 
 
-def _without_finer(weight: np.ndarray, level: np.ndarray, finer: Sequence[np.ndarray], sds: Sequence[float]) -> Any:
-    """Rows that share a level of a finer factor say less together. Exact for nested factors."""
-    for other, sd in zip(finer[::-1], sds[::-1], strict=True):
-        _, cell = np.unique(level * len(level) + other, return_inverse=True)
-        weight = weight * (1 - np.bincount(cell, weight)[cell] / (np.bincount(other, weight)[other] + sd**-2))
-    return weight
+def _guided_effects(
+    number: int, group: GroupData, root: jax.Array, guides: tuple[ColumnGuide, ...], ahead: jax.Array
+) -> jax.Array:
+    """`ahead` is by how much the coarser effects exceed those of the rough fit, in each row."""
+    standards: list[jax.Array] = []
+    effects = []
+    for column, guide in enumerate(guides):
+        values = 1.0 if group.columns is None else group.columns[column]
+        mean = sum(root[column, earlier] * standard for earlier, standard in enumerate(standards))
+        explained = jax.ops.segment_sum(guide.weight * values * ahead, group.level, len(guide.score))
+        score, sd = guide.score - explained - guide.information * mean, root[column, column]
+        standards.append(_sample_guided(f"raw_effects_{number}_{column}", sd, guide.information, score))
+        effects.append(mean + sd * standards[-1])
+        ahead += (effects[-1] - guide.effect)[group.level] * values
+    return jnp.stack(effects)
+
+
+def _sample_guided(name: str, sd: Any, information: jax.Array, score: jax.Array) -> jax.Array:
+    """Standard normal values, where the data have this information and score on `sd` times them."""
+    narrowing = jnp.sqrt(1 + sd**2 * information)
+    pull = sd * score / narrowing
+    return (pull + numpyro.sample(name, dist.Normal(-pull, narrowing, validate_args=False))) / narrowing

@@ -42,6 +42,12 @@ def log_gamma(x: Any) -> jax.Array:
     return stage((far - 0.5) * jnp.log(far) - far + np.log(2 * np.pi) / 2 + series - jnp.log(rising))
 
 
+def normal_nodes(points: int) -> tuple[np.ndarray, np.ndarray]:
+    """Gauss-Hermite nodes and weights for the mean over a standard normal."""
+    nodes, weights = np.polynomial.hermite_e.hermegauss(points)
+    return nodes, weights / weights.sum()
+
+
 def _single(*arrays: Any) -> list[jax.Array]:
     return [jnp.asarray(array, jnp.float32) for array in arrays]
 
@@ -87,8 +93,8 @@ def poisson_lognormal(count: jax.Array, location: jax.Array, scale: jax.Array, p
     mode = find_mode(count, location, scale)
     if points == 1:
         return mode.peak - mode.narrowing
-    nodes, weights = np.polynomial.hermite_e.hermegauss(points)
-    shares = (weights / weights.sum()).tolist()
+    nodes, weights = normal_nodes(points)
+    shares = weights.tolist()
     total: Any = shares[points // 2] if points % 2 else 0.0
     for node, weight in zip(nodes[: points // 2].tolist(), shares, strict=False):  # mirrored pairs share an exp
         t = node * mode.width
@@ -191,10 +197,10 @@ def integrate_log_rate(
     curvature = jnp.clip(2 * middle - left - right, 0.05, 20)
     centre, width = stage((centre + width * (right - left) / (2 * curvature), width * jax.lax.rsqrt(curvature)))
 
-    nodes, weights = np.polynomial.hermite_e.hermegauss(points)
+    nodes, weights = normal_nodes(points)
     heights = log_integrand(centre, width, nodes)
     peak = jax.lax.stop_gradient(functools.reduce(jnp.maximum, heights))
-    weights = weights * np.exp(nodes**2 / 2) / weights.sum()
+    weights = weights * np.exp(nodes**2 / 2)
     terms = stage(jnp.exp(heights - peak))
     return peak + stage(jnp.log(width * sum(weight * term for weight, term in zip(weights, terms, strict=True))))
 

@@ -58,8 +58,11 @@ class Pilot:
         return " to ".join(significant(end, 2) for end in self.interval(name))
 
     def in_words(self) -> str:
+        if not self.draws:
+            values = (f"{name} {significant(value, 3)}" for name, value in self.values.items())
+            return f"The plan is for {', '.join(values)}."
         found = (f"{name} {significant(self.values[name], 3)} ({self.span(name)})" for name in self.draws)
-        return f"The pilot gives, with 95% intervals: {', '.join(found) or 'nothing that was not stated'}."
+        return f"The pilot gives, with 95% intervals: {', '.join(found)}."
 
     def table(self) -> pd.DataFrame:
         rows = [
@@ -133,6 +136,8 @@ class Problem:
     pace: Pace
     assumptions: str
     aside: Aside | None = None
+    caveats: Sequence[Sequence[str]] = ()
+    """For each candidate, what to say of it if it is chosen."""
     scenarios: Sequence[Levels] = ({},)
     """Further levels. A design must meet the target with each."""
     under_null: Sequence[Levels] = ()

@@ -167,7 +167,8 @@ class PlanFindings:
     @property
     def warnings(self) -> list[str]:
         """What a reader of the recommendation must know."""
-        found = list(self.problem.pilot.notes)
+        caveats = self.problem.caveats[self.search.choice.candidate] if self.problem.caveats else ()
+        found = [*caveats, *self.problem.pilot.notes]
         if doubts := ", and ".join(self.doubts):
             advice = "Extend it, or state the values that you want to plan for."
             found.insert(0, f"The pilot is too small to plan from: {doubts}. {advice}")

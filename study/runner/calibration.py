@@ -14,7 +14,7 @@ from ..engines.generators import generator
 from ..errors import InputError
 from ..io.arguments import parameters_of
 from ..io.levels import Levels
-from ..methods import Model
+from ..methods import EngineMethod, Model
 from .simulation import Simulated, Simulator, Structure, structure_of, traced_levels
 
 _FEWEST_DRAWS = 20
@@ -27,7 +27,7 @@ class Calibration:
     """
 
     def __init__(self, name: str, method: Method, simulator: Simulator) -> None:
-        if not isinstance(method, Model) or isinstance(method.fitter, MaximumLikelihood):
+        if not isinstance(method, EngineMethod) or isinstance(method.fitter, MaximumLikelihood):
             raise InputError(f"Method {name} has no posterior to calibrate. Leave it out with methods=[...].")
         self.method = method
         self.simulator = simulator
@@ -73,14 +73,14 @@ class Calibration:
         return ranks, {name: np.full(1, 0.5) for name in ranks}
 
     def ranked(self, truth: Data) -> list[str]:
-        reported = self.method.target.quantities
+        reported = self.method.target.quantities if isinstance(self.method, Model) else ()
         return [name for name in sorted(truth) if name in reported or not reported]
 
     def _from_model(self, key: jax.Array, arguments: Data) -> tuple[Simulated, Data]:
-        target = self.method.target
-        if self.method.generate:
-            return Simulated(*self.method.generate(key, arguments, **dict(target.priors))), {}
-        redraw = _RedrawObservations(arguments)
+        if generated := self.method.generated(key, arguments):
+            return Simulated(*generated), {}
+        assert isinstance(self.method, Model)
+        target, redraw = self.method.target, _RedrawObservations(arguments)
         with handlers.seed(rng_seed=key), handlers.trace() as trace, redraw:
             target(**arguments)
         drawn = {entry: trace[site]["value"] for site, entry in redraw.entries.items()}

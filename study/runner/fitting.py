@@ -144,7 +144,7 @@ class Fitter:
             copies = np.arange(width) % len(words)
             simulated, words = simulated.take(copies), words[copies]
         sums = checksums(simulated.take(slice(offset, offset + count)), batch.entries, count)
-        simulated = simulated if is_plain else simulated.numeric()
+        simulated = simulated if self.methods[method].takes_any_data else simulated.numeric()
         warned: dict[int, str] = {}
         with _fit_by_fit(group, observer, warned) if is_plain else nullcontext():
             if self.calibrations:
@@ -170,7 +170,7 @@ class Fitter:
     def simulated(self, method: str, group: Sequence[Span]) -> Simulated:
         """The data sets, in the form that the method takes."""
         simulated = self._simulated(group)
-        return simulated if self.methods[method].one_at_a_time else simulated.numeric()
+        return simulated if self.methods[method].takes_any_data else simulated.numeric()
 
     def _simulated(self, group: Sequence[Span]) -> Simulated:
         return concatenate([self.simulator.replicates(span.levels, span.replicates) for span in group])

@@ -57,7 +57,7 @@ def outline_methods(fitter: Fitter, design: Design, apart: Apart) -> dict[str, O
         if method.one_at_a_time:
             call = partial(apart.call, seconds=min(2 + (design.timeout or math.inf), _SECONDS_FOR_A_TRIAL))
             seen = _try_plain(call, name, trials, design)
-        elif traced:
+        elif traced and not method.takes_any_data:
             seen = [_outline(fitter, name, levels, 0) for levels in traced]
         else:
             seen = [_first_answer(partial(_outline, fitter, name), trials)]
@@ -114,8 +114,12 @@ def uneven_entries(fitter: Fitter, cells: Sequence[Levels]) -> list[str]:
         with suppress(Exception):  # a failure in a hard cell is a result
             if not fitter.simulator.is_compiled(levels):
                 data = fitter.simulated(compiled[0], [Span(0, levels, range(_DATA_SETS_COMPARED))]).data
-                uneven |= dict.fromkeys(name for name, values in data.items() if values.dtype == object)
+                uneven |= dict.fromkeys(name for name, values in data.items() if _is_uneven(values))
     return list(uneven)
+
+
+def _is_uneven(values: np.ndarray) -> bool:
+    return values.dtype == object and len(set(map(np.shape, values))) > 1
 
 
 def _is_users(function: Any) -> bool:
@@ -173,7 +177,7 @@ def _first_answer[Answer](attempt: Callable[[Levels, int], Answer], trials: Iter
 def _outline(fitter: Fitter, name: str, levels: Levels, replicate: int) -> Outline:
     method, simulator = fitter.methods[name], fitter.simulator
     with user_code(f"The simulator fails at {describe(levels)}"):
-        if simulator.is_compiled(levels) and not method.one_at_a_time and not fitter.calibrations:
+        if simulator.is_compiled(levels) and not method.takes_any_data and not fitter.calibrations:
             data, truth = simulator.shapes(levels)
         else:
             data, truth = fitter.simulated(name, [Span(0, levels, range(replicate, replicate + 1))]).take(0)

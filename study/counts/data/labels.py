@@ -7,6 +7,7 @@ import pandas as pd
 from ...errors import InputError
 from ...io.numbers import MISSING, looks_numeric, numbers
 from ...mixed.formula import label
+from ...mixed.formula.collation import in_rs_order
 
 _MISSING = MISSING | {"?", "??", "???", "--"}
 _LEVELS_ALL_THE_SAME = {"none", "None", "NONE", "null", "Null", "Na", "Nan", "Nat"}  # treatments, genotypes, names
@@ -20,9 +21,6 @@ _QUANTITIES = {
     "numbers with their minus as brackets or at the end": r"\(\d[\d.,]*\)|\d[\d.,]*-?",
     "percentages": r"[-+]?\d[\d.,]*\s?%",
 }
-_MARKS = " _-,;:!?.'()@*/&#%+<=>"  # in the order of Unicode's collation, which R uses: before digits and letters
-_COLLATED = {ord(mark): place for place, mark in enumerate(_MARKS, 1)} | dict.fromkeys(range(0x300, 0x370))  # accents
-_COLLATED |= str.maketrans({"ø": "o", "æ": "ae", "œ": "oe", "ł": "l", "đ": "d"})
 
 
 def as_categories(
@@ -38,7 +36,7 @@ def as_categories(
     if not is_id and not order:
         column = _in_one_spelling(column, text)
     levels = pd.Series(
-        list(dict.fromkeys([*order, *_sorted(pd.Series(column.dropna().unique(), dtype=str))])), dtype=str
+        list(dict.fromkeys([*order, *in_rs_order(pd.Series(column.dropna().unique(), dtype=str))])), dtype=str
     )
 
     remarks = []
@@ -71,11 +69,3 @@ def _in_one_spelling(column: pd.Series, text: pd.DataFrame) -> pd.Series:
             values = numbers(text.assign(**{str(column.name): column.fillna("")}), str(column.name))
             return values.map(label, na_action="ignore")
     return column
-
-
-def _sorted(levels: pd.Series) -> pd.Series:
-    if (values := pd.to_numeric(levels, errors="coerce")).notna().all():
-        return levels[values.sort_values(kind="stable").index]
-    letters = levels.str.casefold().str.normalize("NFD").str.translate(_COLLATED)
-    keys = pd.DataFrame({"letters": letters, "accents": levels.str.casefold(), "case": levels.str.swapcase()})
-    return levels[keys.sort_values(list(keys)).index]

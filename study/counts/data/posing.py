@@ -2,27 +2,68 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
 from ...errors import InputError, require_known
 from ...io.tables import TableSource
-from ...mixed.formula import CONSTANTS, Covariates, Formula, Term
+from ...mixed import data as model_data
+from ...mixed.design import Design, Specification, as_linear, checked_responses, covariates_of, levels_of, rounded
+from ...mixed.families import Gamma, PoissonLogNormal, family_named
+from ...mixed.formula import CONSTANTS, Covariates, Formula
+from ...mixed.links import Log
+from ...mixed.priors import Priors
 from .reader import UsableRows, read_rows
 
-MOST_LEVELS = 10_000
-MOST_COUNT = 1e9
 _MOST_OFFSET = 30
-_FEW_LEVELS = 5
 
 
-class GroupingFactor(NamedTuple):
-    name: str
-    level: np.ndarray
-    """Of each row."""
-    labels: list[str]
+@dataclass(frozen=True)
+class Request:
+    """A model as the user wrote it. `fit_counts` says what each field means."""
+
+    formula: str
+    exposure: str | None = None
+    family: str | None = None
+    refractory: float | None = None
+    zero_inflation: str | None = None
+    truncated: bool = False
+    outcome: str | None = None
+    individual: str | None = None
+    adjust_for: str | Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        formula, family, outcome = self.model.formula, self.model.family, self.predicted
+        if not outcome and (self.individual or self.adjust_for):
+            raise InputError("--individual and --adjust-for apply only where the count predicts an --outcome.")
+        if isinstance(family, Gamma) and (self.exposure or formula.offsets or outcome):
+            raise InputError("Intervals take no exposure and predict no outcome. Leave those out, or fit the counts.")
+        if self.exposure and not family.takes_exposure:
+            raise InputError(f"The {family.name} family takes no exposure. Give it as a covariate, or leave it out.")
+        if self.exposure and formula.offsets:
+            raise InputError("Give the exposure once: as --exposure, or as an offset() in the formula.")
+        if self.exposure == formula.response:
+            raise InputError(f"{self.exposure} is the response. The exposure is the column of observation times.")
+        if outcome:
+            _check_outcome(outcome, self.model)
+
+    @cached_property
+    def model(self) -> Specification:
+        family = family_named(self.family, refractory=self.refractory, truncated=self.truncated)
+        formula = Formula.parse(self.formula)
+        zeros = None if self.zero_inflation is None else Formula.of_covariates(self.zero_inflation)
+        return Specification(formula.with_intercept_for(self.individual) if self.individual else formula, family, zeros)
+
+    @cached_property
+    def predicted(self) -> Formula | None:
+        return Formula.parse(self.outcome) if self.outcome else None
+
+    @property
+    def needed(self) -> list[str]:
+        """The columns without which a row is not complete."""
+        return [*self.model.columns, *filter(None, [self.exposure])]
 
 
 @dataclass(frozen=True)
@@ -41,134 +82,126 @@ class OutcomeData:
     rate_groups: tuple[str, ...]
 
 
-@dataclass(frozen=True)
-class CountData:
-    formula: Formula
-    family: str
+@dataclass(frozen=True, kw_only=True)
+class CountData(Design):
+    request: Request
     rows: UsableRows
-    response: np.ndarray
-    exposure: np.ndarray
-    covariates: Covariates
-    groups: list[GroupingFactor]
-    """From the fewest levels to the most."""
-    outcome: OutcomeData | None
+    outcome: OutcomeData | None = None
+
+    def data(self, priors: Priors, *, by_likelihood: bool = False) -> model_data.MixedData:
+        data = super().data(priors, by_likelihood=by_likelihood)
+        if not (outcome := self.outcome):
+            return data
+        names, units = (
+            [group.name for group in self.groups],
+            model_data.Units(outcome.values.mean(), outcome.values.std(ddof=1)),
+        )
+        form = model_data.OutcomeForm(
+            (*outcome.covariates.names, self.formula.response),
+            names.index(outcome.individual) if outcome.individual else None,
+            tuple(map(names.index, outcome.rate_groups)),
+            is_guided=not by_likelihood,
+        )
+        values, linear = rounded((outcome.values - units.origin) / units.size), as_linear(outcome.covariates)
+        arrays = model_data.OutcomeData(values, linear, outcome.first_row, rounded(outcome.rate_basis), units)
+        return data._replace(outcome=arrays).with_form(outcome=form)
 
 
-def pose(
-    source: TableSource,
-    formula: Formula,
-    family: str,
-    exposure: str | None,
-    outcome: str | None = None,
-    individual: str | None = None,
-    adjust_for: str | Sequence[str] = (),
-) -> CountData:
-    """`outcome` is the formula of what the count predicts, if anything."""
-    predicted = Formula.parse(outcome) if outcome else None
-    adjust_for = [adjust_for] if isinstance(adjust_for, str) else list(adjust_for)
-    if individual and individual not in formula.groups:
-        formula = replace(formula, groups={**formula.groups, individual: (individual,)})
-    rows = _read(source, formula, exposure, predicted)
-    _check_response(rows, formula.response, family)
+def read(source: TableSource, request: Request) -> UsableRows:
+    model, outcome = request.model, request.predicted
+    formula, formulas = model.formula, [*model.formulas, *filter(None, [outcome])]
+    columns = list(dict.fromkeys(request.needed + (outcome.columns if outcome else [])))
+    computed = {name for each in formulas for name in (*each.covariates, *each.response_columns)}
+    labels = (set(model.columns) - computed).union(*(each.categories for each in formulas))
+    may_be_words = model.family.takes_trials and len(formula.responses) == 1
+    numeric = {request.exposure or "", *([] if may_be_words else formula.response_columns)}
+    numeric |= {outcome.response} if outcome else set()
+    constants = {name: CONSTANTS[name] for each in formulas for name in each.constants - numeric}
+    durations = [*filter(None, [request.exposure]), *(name for each in formula.offsets for name in each.columns)]
+    return read_rows(
+        source,
+        columns,
+        numeric=numeric,
+        labels=labels,
+        ids=formula.group_columns,
+        durations=durations,
+        defaults=constants,
+    )
+
+
+def pose(rows: UsableRows, request: Request) -> CountData:
+    """The `rows` are as `read` gives them, and lose those that cannot be fitted."""
+    model, predicted, individual = request.model, request.predicted, request.individual
+    _leave_out_unusable(rows, request)
+    checked_responses(model, rows.table, rows.whole)
     if predicted:
-        _check_outcome(predicted, formula.response)
+        formula = model.formula
         individual = individual or _find_individual(rows, formula, predicted)
         _complete_outcome(rows, predicted, formula.response, formula.groups[individual] if individual else ())
-        formula = _with_outcome_terms(rows, formula, predicted)
-    times = _exposure(rows, formula, exposure)
+        model = replace(model, formula=_with_outcome_terms(rows, formula, predicted))
+    _check_variety(rows, model)
+    design = Design.of(model, rows.table, rows.whole, _offset(rows, model, request.exposure))
+    rows.notes.extend(design.notes)
+    data = CountData(**vars(design), request=request, rows=rows)
+    if not predicted:
+        return data
+    adjust_for = [request.adjust_for] if isinstance(request.adjust_for, str) else request.adjust_for
+    return replace(data, outcome=_pose_outcome(data, predicted, individual, adjust_for))
 
-    response = rows.table[formula.response].to_numpy()
-    if len(np.unique(response)) == 1:
-        raise InputError(f"{formula.response} is {response[0]:g} in every complete row, so there is nothing to fit.")
-    covariates, groups = _covariates(rows, formula.fixed, rows.table, rows.whole), _groups(rows, formula)
-    data = CountData(formula, family, rows, response, times, covariates, groups, None)
-    return replace(data, outcome=_pose_outcome(data, predicted, individual, adjust_for)) if predicted else data
 
-
-def _read(source: TableSource, formula: Formula, exposure: str | None, outcome: Formula | None) -> UsableRows:
-    formulas = [formula, outcome] if outcome else [formula]
-    for each in formulas:
-        if each.response in each.covariates or each.response in each.group_columns:
-            raise InputError(f"{each.response} is on both sides of '{each.text}'.")
-    if outcome and outcome.response in formula.columns:
-        raise InputError(f"The outcome, {outcome.response}, cannot also be in '{formula.text}'.")
-    if exposure == formula.response:
-        raise InputError(f"{exposure} is the response. The exposure is the column of observation times.")
-    own = [*formula.columns, *([exposure] if exposure else [])]
-    columns = list(dict.fromkeys(own + (outcome.columns if outcome else [])))
-    covariates = {name for each in formulas for name in each.covariates}
-    labels = (set(formula.columns) - covariates).union(*(each.categories for each in formulas))
-    numeric = {exposure or "", *(each.response for each in formulas)}
-    constants = {name: CONSTANTS[name] for each in formulas for name in each.constants - numeric}
-    rows = read_rows(source, columns, numeric=numeric, labels=labels, ids=formula.group_columns, defaults=constants)
-    rows.leave_out_incomplete(own)
-    if exposure and formula.offsets:
-        raise InputError("Give the exposure once: as --exposure, or as an offset() in the formula.")
+def _leave_out_unusable(rows: UsableRows, request: Request) -> None:
+    model, exposure = request.model, request.exposure
+    rows.leave_out_incomplete(request.needed)
     if exposure:
         rows.refuse(exposure, rows.table[exposure] < 0, "An exposure cannot be negative; leave a missing one blank.")
         rows.leave_out(rows.table[exposure] == 0, f"{exposure} is zero")
-    rows.leave_out(formula.offset(rows.table, rows.whole) == -np.inf, "the exposure in the offset is zero")
-    return rows
+    rows.leave_out(model.formula.offset(rows.table, rows.whole) == -np.inf, "the exposure in the offset is zero")
+    response, trials = model.responses(rows.table, rows.whole)
+    if trials is not None:
+        rows.leave_out((trials == 0) & (response == 0), "there is no trial")
 
 
-def _check_response(rows: UsableRows, name: str, family: str) -> None:
-    values = rows.table[name]
-    rows.refuse(name, values < 0, "It cannot be negative; leave a missing value blank.")
-    if family == "gamma":
-        rows.refuse(name, values == 0, "An interval must be positive: merge simultaneous events, or use finer times.")
-    elif family != "tweedie":
-        advice = (
-            "A rate is not a count: give the whole number of events, and the observation time as --exposure. "
-            "For amounts use --family tweedie, and for intervals --family gamma."
-        )
-        rows.refuse(name, (values - values.round()).abs() > 1e-6, advice)
-        rows.refuse(name, values > MOST_COUNT, f"Counts may be up to {MOST_COUNT:,.0f}.")
-        rows.table[name] = values.round()
+def _check_variety(rows: UsableRows, model: Specification) -> None:
+    name, (response, trials) = model.formula.response, model.responses(rows.table, rows.whole)
+    if len(np.unique(response if trials is None else response / trials)) == 1:
+        what = f"{name} is {response[0]:g}" if trials is None else "The share of successes is the same"
+        raise InputError(f"{what} in every complete row, so there is nothing to fit.")
+    if model.zero_inflation and response.all():
+        raise InputError(f"{name} is never zero, so there is no zero inflation to fit.")
+    if name in rows.table.select_dtypes("category"):
+        rows.notes.append(f"A success is a row whose {name} is {rows.table[name].cat.categories[1]}.")
 
 
-def _exposure(rows: UsableRows, formula: Formula, exposure: str | None) -> np.ndarray:
+def _offset(rows: UsableRows, model: Specification, exposure: str | None) -> np.ndarray:
     if exposure:
-        return rows.table[exposure].to_numpy()
-    offset = formula.offset(rows.table, rows.whole)
-    if not (plausible := np.abs(offset) < _MOST_OFFSET).all():
+        return np.log(rows.table[exposure].to_numpy())
+    offset, is_of_exposure = model.formula.offset(rows.table, rows.whole), isinstance(model.family.link, Log)
+    if not (
+        plausible := np.abs(offset) < (_MOST_OFFSET if model.family.is_discrete or is_of_exposure else np.inf)
+    ).all():
         row = rows.table.index[~plausible][0]
         raise InputError(f"Row {row}: the offset is not the log of an exposure. Use --exposure, or offset(log(time)).")
-    for term in formula.offsets:
-        if "log" not in term.text.casefold():
+    for term in model.formula.offsets:
+        if is_of_exposure and "log" not in term.text.casefold():
             rows.notes.append(f"{term.text} is taken as a log already. For a time, write offset(log(...)).")
-    return np.exp(offset)
+    return offset
 
 
-def _covariates(rows: UsableRows, terms: Sequence[Term], table: pd.DataFrame, reference: pd.DataFrame) -> Covariates:
-    covariates = Covariates.of(terms, table, reference)
-    if covariates.aliased:
-        rows.notes.append(f"Left out, since the other terms already determine them: {', '.join(covariates.aliased)}.")
-    return covariates
-
-
-def _groups(rows: UsableRows, formula: Formula) -> list[GroupingFactor]:
-    groups: list[GroupingFactor] = []
-    for name, columns in formula.groups.items():
-        group = GroupingFactor(name, *rows.levels(columns))
-        if len(group.labels) == 1:
-            raise InputError(f"{name} has one level, so it cannot be a random effect. Take it out of the formula.")
-        if twin := next((other.name for other in groups if (other.level == group.level).all()), None):
-            raise InputError(f"{twin} and {name} group the rows in the same way. Keep one of them in the formula.")
-        if len(group.labels) == len(group.level):
-            rows.notes.append(f"{name} has one row for each level, so its variance is part of the observations' own.")
-            continue
-        if len(group.labels) < _FEW_LEVELS:
-            rows.notes.append(
-                f"{name} has only {len(group.labels)} levels. Its variance is mostly prior, and widens every "
-                "repeatability and R²: consider making it a fixed effect."
-            )
-        groups.append(group)
-    if (levels := sum(len(group.labels) for group in groups)) > MOST_LEVELS:
-        raise InputError(f"The random effects have {levels:,} levels in all. A fit takes up to {MOST_LEVELS:,}.")
-    return sorted(groups, key=lambda group: len(group.labels))
-
-
-def _check_outcome(outcome: Formula, count: str) -> None:
+def _check_outcome(outcome: Formula, model: Specification) -> None:
+    count, family = model.formula.response, model.family
+    has_slopes = any(term.variables for bars in model.formula.random.values() for bar in bars for term in bar.terms)
+    if not family.takes_exposure or family.is_truncated or model.zero_inflation or has_slopes:
+        raise InputError(
+            "An --outcome is predicted by counts or amounts, with no random slopes, truncation or extra zeros."
+        )
+    if len(outcome.responses) > 1 or not outcome.responses[0].column:
+        raise InputError(
+            f"The response in '{outcome.text}' must be one column. For a transformed outcome, add a column."
+        )
+    if outcome.response in outcome.covariates:
+        raise InputError(f"{outcome.response} is on both sides of '{outcome.text}'.")
+    if outcome.response in model.formula.columns:
+        raise InputError(f"The outcome, {outcome.response}, cannot also be in '{model.formula.text}'.")
     if [term.name for term in outcome.fixed if count in term.columns] != [count]:
         raise InputError(
             f"The outcome's formula needs {count} once, as a term of its own: {outcome.response} ~ {count} + ..."
@@ -184,7 +217,7 @@ def _values_within(table: pd.DataFrame, name: str, level: np.ndarray) -> pd.Seri
 
 def _find_individual(rows: UsableRows, formula: Formula, outcome: Formula) -> str | None:
     """The coarsest grouping factor whose rows share one outcome, which must not then count once for each row."""
-    levels = {name: rows.levels(columns)[0] for name, columns in formula.groups.items()}
+    levels = {name: levels_of(rows.table, columns)[0] for name, columns in formula.groups.items()}
     for name, level in sorted(levels.items(), key=lambda item: item[1].max()):
         if level.max() + 1 < len(level) and _values_within(rows.table, outcome.response, level).max() == 1:
             rows.notes.append(f"Each {name} has one {outcome.response}, so its rows are repeated counts of one rate.")
@@ -196,7 +229,7 @@ def _complete_outcome(rows: UsableRows, outcome: Formula, count: str, individual
     """An individual's outcome and its covariates need be written in only one of its rows."""
     columns = [name for name in outcome.columns if name != count]
     if individual:
-        level, labels = rows.levels(individual)
+        level, labels = levels_of(rows.table, individual)
         for name in columns:
             if (differs := _values_within(rows.table, name, level) > 1).any():
                 raise InputError(
@@ -225,7 +258,7 @@ def _pose_outcome(data: CountData, outcome: Formula, individual: str | None, adj
     count, table = data.formula.response, data.rows.table
     groups = {group.name: group.level for group in data.groups}
     individual = individual if individual in groups else None
-    if not individual and data.family != "poisson_lognormal":
+    if not individual and not isinstance(data.family, PoissonLogNormal):
         raise InputError("With one count for each outcome, the family must be poisson_lognormal.")
     unit = groups[individual] if individual else np.arange(len(table))
     first_row = np.unique(unit, return_index=True)[1]
@@ -246,6 +279,6 @@ def _pose_outcome(data: CountData, outcome: Formula, individual: str | None, adj
     if individual:
         every_unit = every_unit.groupby(list(data.formula.groups[individual]), as_index=False).first()
     others = [term for term in outcome.fixed if term.name != count]
-    covariates = _covariates(data.rows, others, table.iloc[first_row], every_unit)
+    covariates = covariates_of(others, table.iloc[first_row], every_unit, data.rows.notes)
     rate_basis = data.covariates.basis_at(standard)[first_row]
     return OutcomeData(outcome, values, covariates, individual, unit, first_row, rate_basis, rate_groups)

@@ -30,6 +30,8 @@ class UsableRows:
     """The table's own name for each column."""
     whole: pd.DataFrame = field(default_factory=pd.DataFrame)
     """The table as it was read, before any incomplete row was left out."""
+    durations: set[str] = field(default_factory=set)
+    """The columns that were written as times, and are now in hours."""
 
     def leave_out(self, unusable: pd.Series | np.ndarray, reason: str) -> None:
         unusable = np.asarray(unusable)
@@ -63,12 +65,6 @@ class UsableRows:
             row = wrong.idxmax()
             raise InputError(f"Row {row}: {name} is {self.table.at[row, name]:.10g}. {advice}")
 
-    def levels(self, columns: Sequence[str]) -> tuple[np.ndarray, list[str]]:
-        """Each row's level of the grouping factor that these columns make, and the levels' names."""
-        level = self.table.groupby(list(columns), observed=True, sort=False).ngroup().to_numpy()
-        first = self.table[list(columns)].iloc[np.unique(level, return_index=True)[1]]
-        return level, [":".join(map(str, labels)) for labels in first.itertuples(index=False)]
-
 
 def read_rows(
     source: TableSource,
@@ -77,11 +73,12 @@ def read_rows(
     numeric: Collection[str],
     labels: Collection[str],
     ids: Collection[str] = (),
+    durations: Collection[str] = (),
     defaults: Mapping[str, float] | None = None,
 ) -> UsableRows:
     """Read the named columns. Any that is neither `numeric` nor among the `labels` is taken for what it holds.
 
-    Of the labels, `ids` are kept as they are spelt.
+    Of the labels, `ids` are kept as they are spelt. Those among the `durations` may be written as 0:45:00.
     A name among the `defaults` has that value in every row, unless a column has exactly that name.
     """
     defaults = defaults or {}
@@ -97,7 +94,11 @@ def read_rows(
             continue
         header = rows.headers[name] = find_column(text, name)
         order = _declared_levels(source, header)
-        if name in numeric or (name not in labels and not order and _holds_numbers(text, header)):
+        if name in durations and (hours := _hours(text[header])) is not None:
+            rows.table[name] = hours
+            rows.durations.add(name)
+            rows.notes.append(f"{name} is written as hours, minutes and seconds, and is taken in hours.")
+        elif name in numeric or (name not in labels and not order and _holds_numbers(text, header)):
             try:
                 rows.table[name] = numbers(text, header)
             except InputError as error:
@@ -114,6 +115,21 @@ def read_rows(
                 refuse_quantities(name, rows.table[name].cat.categories)
     rows.whole = rows.table.copy()
     return rows
+
+
+def _hours(column: pd.Series) -> pd.Series | None:
+    """None unless the column is written as times."""
+    given = column[~is_missing(column)]
+    if not given.str.contains(":").any():
+        return None
+    parts = given.str.extract(r"^(?:(\d+) days?,? )?(\d+):([0-5]\d):([0-5]\d(?:\.\d+)?)$").astype(float)
+    if (is_wrong := parts[1].isna()).any():
+        row = is_wrong.idxmax()
+        raise InputError(
+            f"Row {row}: {column.name} is '{given[row]}'. Write each length of time as hours, minutes and seconds, "
+            "such as 0:45:00, or each as a plain number: 1:30 could be minutes or hours."
+        )
+    return (parts.fillna(0) @ np.array([24, 1, 1 / 60, 1 / 3600])).reindex(column.index)
 
 
 def _check_codes(rows: UsableRows, name: str) -> None:

@@ -11,6 +11,7 @@ from scipy.sparse.linalg import splu
 from scipy.special import ndtri
 
 from ...definition import INTERVAL, Estimate, Estimates
+from ...mixed.links import Log
 from ..data.posing import CountData, OutcomeData
 
 
@@ -61,6 +62,9 @@ def _coefficients(fit: GaussianFit, to_coefficients: np.ndarray) -> Estimate:
 
 
 def naive_estimates(data: CountData) -> Estimates:
+    """None where that analysis is no rival: for other kinds of response, and for random slopes."""
+    if not isinstance(data.family.link, Log) or any(group.slopes for group in data.groups):
+        return {}
     rate = data.response / data.exposure
     fit = fit_reml(rate, data.covariates.design, [group.level for group in data.groups])
     fixed = fit.coefficients[1:] @ fit.coefficients[1:]

@@ -7,20 +7,30 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ...definition import INTERVAL, Data, Estimate, Estimates
+from ...definition import INTERVAL, Estimate, Trouble
 from ...engines.diagnostics import REAL_DATA
+from ...io.numbers import significant
 from ...io.posterior import posterior_tree
+from ...mixed.data import INTERCEPT, Form
+from ...mixed.families import Gamma
 from ...mixed.priors import Priors
 from ..data.posing import CountData
-from .model import REPORTED
+from .checks import SURPRISING, checks_of, quantile_residuals
+from .fitting import Fitted, Likelihood
+from .model import ALONG, REPORTED, parameters_in
 from .naive import naive_estimates
+from .record import Record
 
-SURPRISING = 0.01
-_STATISTICS = {
-    "share of zeros": lambda values: (values == 0).mean(-1),
-    "mean": lambda values: values.mean(-1),
-    "SD": lambda values: values.std(-1),
-    "largest value": lambda values: values.max(-1),
+_MOST_DRAWS_KEPT, _MOST_LINES = 1000, 12
+_ENGINES = {"nuts": "its posterior", "ml": "maximum likelihood", "reml": "restricted maximum likelihood"}
+_TROUBLES = {
+    Trouble.INTERVAL: "a limit of the interval was not found for",
+    Trouble.APPROXIMATION: "Laplace's approximation is too poor for",
+    Trouble.SEARCH: "the search did not settle for",
+    Trouble.STUCK: "the search could not move for",
+    Trouble.MODES: "a second maximum is nearly as high for",
+    Trouble.UNIDENTIFIED: "the data cannot identify",
+    Trouble.INFINITE: "the data give no finite estimate (a level may have only zeros, or only successes) of",
 }
 
 
@@ -29,27 +39,93 @@ class CountFindings:
     """What a fit found, which is all that its report needs."""
 
     parameters: pd.DataFrame
-    """quantity, unit, estimate (the posterior median), sd, lower, upper (95%), rhat, ess, status."""
-    posterior: xr.DataTree
+    """quantity, unit, estimate, sd, lower, upper (95%), rhat, ess, status, p_value."""
+    posterior: xr.DataTree | None
+    """None for a fit by likelihood."""
     checks: pd.DataFrame
     """Statistics of the data, the range that the model expects of them, and a two-sided tail probability."""
     replicates: np.ndarray
     """Responses (replicate, row) simulated from the fit."""
+    fitted: pd.DataFrame
+    """For each row: its response, its fitted value with limits, and its quantile residual."""
+    curves: pd.DataFrame
+    """The mean response at values of each covariate."""
+    repeatability_along: pd.DataFrame
+    """The same for the repeatability of each group with a random slope."""
+    group_effects: pd.DataFrame
     data: CountData
     priors: Priors
+    engine: str
+    likelihood: Likelihood | None
+    troubles: dict[Trouble, list[str]]
+    draws: dict[str, np.ndarray]
+    """Of the model's own parameters, from which a plan simulates."""
 
     @classmethod
-    def of(cls, data: CountData, estimates: Estimates, draws: Data, replicates: np.ndarray, priors: Priors) -> Self:
-        estimates = {name.removeprefix(REPORTED): estimate for name, estimate in estimates.items()}
+    def of(cls, data: CountData, fit: Fitted, seed: int) -> Self:
+        form, is_sampled = fit.data.form, fit.likelihood is None
+        estimates = {name.removeprefix(REPORTED): each for name, each in fit.estimates.items() if name != ALONG}
         estimates |= naive_estimates(data)
         # The outcome first, and coefficients before the rest.
         names = sorted(estimates, key=lambda name: (not name.startswith("outcome_"), "coefficient" not in name, name))
-        parameters = pd.concat([_rows(data, name, estimates[name]) for name in names], ignore_index=True)
-        return cls(parameters, _posterior(data, draws), _checks(data, replicates), replicates, data, priors)
+        parameters = pd.concat([_rows(data, form, name, estimates[name]) for name in names], ignore_index=True)
+        labels = parameters["quantity"] + parameters["unit"].map(lambda unit: f" {unit}" if unit else "")
+        troubles = {Trouble(code): list(own) for code, own in labels.groupby(parameters.pop("trouble")) if code}
+
+        def summary(draws: np.ndarray) -> dict[str, np.ndarray]:
+            middle, lower, upper = np.quantile(draws, (0.5, *INTERVAL), axis=0)
+            return {"estimate": middle if is_sampled else draws[0], "lower": lower, "upper": upper}
+
+        residuals = quantile_residuals(data.response, fit.replicates.of_one_draw, seed)
+        means = summary(fit.prediction.mean[:: -(-len(fit.prediction.mean) // _MOST_DRAWS_KEPT)])
+        fitted = {"row": data.table.index, "response": data.response, "fitted": means.pop("estimate"), **means}
+        effects = [
+            pd.DataFrame({"group": group.name, "level": group.labels, "term": column, **summary(values)})
+            for number, group in enumerate(data.groups)
+            for column, values in zip(
+                form.groups[number].columns,
+                np.concatenate(fit.draws[f"effects_{number}"][:, ::4]).swapaxes(0, 1),
+                strict=True,
+            )
+        ]
+        pooled = {name: np.concatenate(values) for name, values in parameters_in(fit.draws).items()}
+        kept = slice(None, None, -(-len(pooled["coefficients"]) // _MOST_DRAWS_KEPT)) if is_sampled else slice(1)
+        return cls(
+            parameters,
+            _posterior(data, fit) if is_sampled else None,
+            checks_of(data.response, data.trials, fit.replicates, residuals),
+            fit.replicates.of_each_draw,
+            pd.DataFrame(fitted | {"residual": residuals}),
+            fit.curves.labels.assign(**summary(fit.prediction.curves) if fit.curves.points else {}),
+            _along(data, fit),
+            pd.concat(effects, ignore_index=True) if effects else pd.DataFrame(),
+            data,
+            form.priors,
+            fit.engine,
+            fit.likelihood,
+            troubles,
+            {name: values[kept] for name, values in pooled.items()},
+        )
 
     @property
     def converged(self) -> bool:
         return bool((self.parameters["status"] == "ok").all())
+
+    @property
+    def log_likelihood(self) -> float | None:
+        """At its maximum, as glmmTMB gives it; None for a posterior."""
+        return self.likelihood and self.likelihood.maximum
+
+    @property
+    def aic(self) -> float | None:
+        return self.likelihood and 2 * (self.likelihood.parameters - self.likelihood.maximum)
+
+    @property
+    def record(self) -> Record:
+        data, count = self.data, self.likelihood and self.likelihood.parameters
+        return Record(
+            data.request, data.rows, self.engine, self.draws, self.log_likelihood, count, self.converged, self.notes
+        )
 
     @property
     def left_out(self) -> pd.DataFrame:
@@ -57,10 +133,22 @@ class CountFindings:
         return self.data.rows.reasons.rename_axis("row").reset_index(name="reason")
 
     @property
+    def description(self) -> str:
+        points = (
+            f", with {self.likelihood.points} quadrature points"
+            if self.likelihood and self.likelihood.points > 1
+            else ""
+        )
+        return f"{self.data.in_words()} Fitted to {len(self.data.response):,} rows by {_ENGINES[self.engine]}{points}."
+
+    @property
     def notes(self) -> list[str]:
         """What a reader of the results must know."""
         rows, notes = self.data.rows, []
-        if not self.converged:
+        if not self.converged and self.likelihood:
+            said = (f"{_TROUBLES[trouble]} {_some(names)}" for trouble, names in self.troubles.items())
+            notes.append(f"The fit did not converge: {'; '.join(said)}. Simplify the formula, or fit the posterior.")
+        elif not self.converged:
             notes.append(
                 f"The fit did not converge (R-hat at most {REAL_DATA.rhat}, ESS at least {REAL_DATA.ess}, few "
                 "divergences), so its numbers may be wrong. Raise --samples, or simplify the formula."
@@ -72,7 +160,7 @@ class CountFindings:
                 f"The model fits poorly: the data's {check.statistic} is {check.observed:.3g}, where it expects "
                 f"{check.lower:.3g} to {check.upper:.3g}."
             )
-        if self.data.family == "gamma" and len(self.data.groups) == 1:
+        if isinstance(self.data.family, Gamma) and len(self.data.groups) == 1:
             notes.append(
                 "Within a group, all variation of intervals counts as stochastic. If the rate changes between "
                 "observations, add a random intercept for them, or repeatability is too high and the shape too low."
@@ -82,7 +170,7 @@ class CountFindings:
     @property
     def verdict(self) -> str | None:
         """For intervals: whether a Poisson process is tenable."""
-        if self.data.family != "gamma":
+        if not isinstance(self.data.family, Gamma):
             return None
         shape, share, period = (self.quantity(name).iloc[0] for name in ("shape", "refractory", "refractory_period"))
         found = f"the intervals' gamma shape is {shape.estimate:.3g} ({shape.lower:.3g} to {shape.upper:.3g})"
@@ -100,46 +188,85 @@ class CountFindings:
         return self.parameters[self.parameters["quantity"] == name].set_index("unit")
 
     def __repr__(self) -> str:
-        table = self.parameters.to_string(index=False, float_format="{:.4g}".format, na_rep="")
-        heading = self.data.formula.text, self.data.rows.reading()
-        return "\n".join([*heading, table, *filter(None, [self.verdict]), *self.notes])
+        """The few numbers that matter. `parameters` has them all."""
+        family, lines = self.data.family, [self.data.formula.text, self.description, self.data.rows.reading()]
+        scale, response = family.scale, self.data.formula.response
+        sections = {
+            "outcome_coefficient": f"Coefficients of the outcome, where {response} is the true rate",
+            "coefficient": f"Coefficients ({family.link.name} link)",
+            "zero_coefficient": "Coefficients of the chance of an extra zero (logit link)",
+            f"repeatability_{scale}": f"Repeatability ({scale} scale)",
+            "slope_sd": "SD of random slopes",
+            "correlation": "Correlation of random effects",
+            f"r2_{scale}": f"R² ({scale} scale)",
+            "biological_share": "Share of the variance that is not stochastic error",
+        }
+        lines.append("")
+        for name, heading in sections.items():
+            rows = self.quantity(name)
+            if list(rows.index) == [""]:
+                lines.append(f"{heading}: {with_interval(rows.iloc[0])}")
+            elif len(rows):
+                width = max(map(len, rows.index[:_MOST_LINES]))
+                shown = [f"  {unit:<{width}}  {with_interval(row)}" for unit, row in rows[:_MOST_LINES].iterrows()]
+                more = [f"  and {len(rows) - _MOST_LINES} more"] * (len(rows) > _MOST_LINES)
+                lines += [f"{heading}:", *shown, *more]
+        if self.likelihood:
+            lines.append(f"Log likelihood {self.likelihood.maximum:.2f}, AIC {self.aic:.2f}")
+        lines += ["Intervals are 95%. The parameters table has every quantity.", ""]
+        return "\n".join([*lines, *filter(None, [self.verdict]), *self.notes]).rstrip()
 
 
-def _axis(data: CountData, name: str) -> tuple[str, list[str]]:
-    """The name and labels of a vector quantity's axis."""
-    if data.outcome and name.startswith("outcome_"):
-        return "outcome_term", [*data.outcome.covariates.names, data.formula.response]
-    if name.startswith("coefficient"):
-        return "term", data.covariates.names
-    return "group", [group.name for group in data.groups]
+def with_interval(row: pd.Series) -> str:
+    estimate, lower, upper = (significant(row[name], 3) for name in ("estimate", "lower", "upper"))
+    return f"{estimate} ({lower or '?'} to {upper or '?'})" if lower or upper else estimate or "none"
 
 
-def _rows(data: CountData, name: str, estimate: Estimate) -> pd.DataFrame:
-    units = _axis(data, name)[1] if np.ndim(estimate.estimate) else [""]
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:4]) + (f" and {len(names) - 4} more" if len(names) > 4 else "")
+
+
+def _rows(data: CountData, form: Form, name: str, estimate: Estimate) -> pd.DataFrame:
+    units = form.units(name)[1] if np.ndim(estimate.estimate) else [""]
     if data.outcome and name.startswith(("r2_", "outcome_r2_")):  # whose variance is explained
         units = [(data.formula if name.startswith("r2_") else data.outcome.formula).response]
         name = name.removeprefix("outcome_")
     fields = {field: np.broadcast_to(values, len(units)) for field, values in estimate._asdict().items()}
-    del fields["trouble"], fields["p_value"]
-    status = np.where(fields.pop("converged"), "ok", "unconverged")
-    return pd.DataFrame({"quantity": name, "unit": units, **fields, "status": status})
+    status = np.select([fields.pop("converged"), np.isnan(fields["estimate"])], ["ok", "failed"], "unconverged")
+    p_value = fields.pop("p_value") if name.endswith("coefficient") else fields.pop("p_value") * np.nan
+    return pd.DataFrame({"quantity": name, "unit": units, **fields, "status": status, "p_value": p_value})
 
 
-def _posterior(data: CountData, draws: Data) -> xr.DataTree:
-    kept = {name.removeprefix(REPORTED): values for name, values in draws.items() if name.startswith(REPORTED)}
-    axes = {name: _axis(data, name) for name, values in kept.items() if values.ndim > 2}
+def _along(data: CountData, fit: Fitted) -> pd.DataFrame:
+    if not fit.along.points:
+        return pd.DataFrame()
+    found, tables = fit.estimates[ALONG], []
+    for number, group in enumerate(data.groups):
+        own = {name for bar in data.formula.random[group.name] for term in bar.terms for name in term.columns}
+        columns = {name: getattr(found, name)[number] for name in ("estimate", "lower", "upper")}
+        table = fit.along.labels.assign(**columns)
+        table.insert(0, "group", group.name)
+        tables.append(table[table["covariate"].isin(own)])
+    return pd.concat(tables, ignore_index=True)
+
+
+def _posterior(data: CountData, fit: Fitted) -> xr.DataTree:
+    form, chains = fit.data.form, len(fit.draws["coefficients"])
+    kept = {name.removeprefix(REPORTED): values for name, values in fit.draws.items() if name.startswith(REPORTED)}
+    axes = {name: form.units(name) for name, values in kept.items() if values.ndim > 2}
     for number, group in enumerate(data.groups):
         label = group.name.replace("/", "_")  # which NetCDF would take for a path
-        kept[f"effect_{label}"], axes[f"effect_{label}"] = draws[f"effects_{number}"], (f"level_{label}", group.labels)
+        for place, column in enumerate(form.groups[number].columns):
+            name = f"effect_{label}" + ("" if column == INTERCEPT else f"_{column.replace('/', '_')}")
+            kept[name], axes[name] = fit.draws[f"effects_{number}"][:, :, place], (f"level_{label}", group.labels)
     dims = {name: [axis] for name, (axis, _) in axes.items()} | {"response": ["row"]}
-    coords = dict(axes.values()) | {"row": data.rows.table.index.to_numpy()}
-    return posterior_tree(kept, dims=dims, coords=coords, observed={"response": data.response})
-
-
-def _checks(data: CountData, replicates: np.ndarray) -> pd.DataFrame:
-    rows = []
-    for name, statistic in _STATISTICS.items():
-        observed, expected = statistic(data.response), statistic(replicates)
-        tail = min((expected <= observed).mean(), (expected >= observed).mean())
-        rows.append((name, observed, *np.quantile(expected, INTERVAL), min(2 * tail, 1)))
-    return pd.DataFrame(rows, columns=["statistic", "observed", "lower", "upper", "p"])
+    coords = dict(axes.values()) | {"row": data.table.index.to_numpy()}
+    pointwise = {"response": fit.prediction.log_likelihood.reshape(chains, -1, len(data.response))}
+    return posterior_tree(
+        kept,
+        dims=dims,
+        coords=coords,
+        observed={"response": data.response},
+        sample_stats=fit.statistics or {},
+        log_likelihood={} if data.outcome else pointwise,
+    )

@@ -10,12 +10,13 @@ from ...io.durations import in_words
 from ...io.numbers import significant
 from ...planning.problem import Aside, Pilot
 from ..data.posing import CountData
-from ..fit.result import CountFindings
 from ..scales import biological_share
+from .population import Population, Question
+from .question import CountScenario, subject_of, term_of
+from .simulation import EFFECT
 
 _TOO_VAGUE = {"r2": 0.6, "repeatability": 0.6}
 _TOO_VAGUE_CV = 3.0
-_MOST = {"cv": 10.0, "r2": 1.0, "repeatability": 1.0}
 RULE_OF_THUMB = 20
 
 
@@ -39,54 +40,48 @@ def by_moments(data: CountData, hours: float) -> dict[str, float]:
     return {"rate": float(rate / hours), "cv": float(np.sqrt(max(surplus, 0) / (expected**2).sum()))}
 
 
-def pilot_from(
-    fit: CountFindings, question: str, hours: float, individual: str | None, stated: dict[str, float]
-) -> tuple[Pilot, str]:
-    """The pilot, and whether its covariate is of the "individual" or the "observation".
+def population_from(
+    pilot: Population, question: Question, scenario: CountScenario, notes: list[str]
+) -> tuple[Population, Pilot]:
+    """The population to simulate, with what was stated in it, and the few numbers that describe it."""
+    stated, population = scenario.stated(), pilot
+    rates = None if pilot.hours is None else stated.get("rate") or pilot.rates(pilot.reported())
+    if question == "predictor":
+        population = population.with_plain_outcome()
+    elif question == "response" and (scenario.covariate or not pilot.has_covariates):
+        population = population.with_one_covariate(scenario.covariate or "individual")
+    if "repeatability" in stated and population.individual is None:
+        population = population.with_individuals()
+    if scenario.effect is not None:
+        population = population.with_effect(term_of(scenario, population), scenario.effect)
+    population = population.stating(question, stated, rates)
 
-    hours: in one unit of the fit's exposure.
-    """
-    posterior, data = fit.posterior["posterior"], fit.data
-    groups = {group.name: group.level for group in data.groups}
-
-    def draws(name: str, **labels: str) -> np.ndarray:
-        return np.ravel(posterior[name].sel(labels))
-
-    rate = draws("expected_mean") / data.exposure.mean()
-    total = np.log1p(draws("expected_cv") ** 2)
-    found = {"rate": rate / hours, "cv": draws("expected_cv")}
-    notes, covariate = [f"From the pilot's fit: {note}" for note in fit.notes], "individual"
-    if data.outcome:
-        found["r2"] = r2 = draws("outcome_r2_expected")
-        slope = draws("outcome_coefficient", outcome_term=data.formula.response)
-        # The outcome's R², residual SD and slope give the SD of the rate that predicts it.
-        among = np.log1p(r2 / (1 - r2) * (draws("outcome_residual_sd") / (slope * rate)) ** 2)
-        total = among + (draws("sigma") ** 2 if data.outcome.individual else 0)
-        found["cv"] = np.sqrt(np.expm1(total))
-        if data.outcome.individual:
-            found["repeatability"] = np.expm1(among) / np.expm1(total)
-    else:
-        if question == "response" and "r2_latent" in posterior:
-            found["r2"] = draws("r2_latent")
-            total = total * (1 - found["r2"])
-            if data.covariates.basis.shape[1] > 1:
-                notes.append("The pilot's covariates are planned for as one, which explains as much as all of them.")
-        if individual:
-            found["repeatability"] = np.expm1(draws("group_variance", group=individual)) / np.expm1(total)
-            covariate = _level_of(data.covariates.basis, groups[individual])
-    possible = {name: np.clip(values, 0, _MOST.get(name)) for name, values in found.items()}
-    pilot = Pilot.of(possible, stated, notes, _TOO_VAGUE)
-    lower, upper = pilot.interval("cv")
-    if upper > _TOO_VAGUE_CV * lower:
-        pilot.vague.append("cv")
-    return pilot, covariate
+    found = _summary(population, question, scenario)
+    stated |= {} if scenario.effect is None else {EFFECT: scenario.effect}
+    if len(population.parameters["coefficients"]) == 1:
+        return population, Pilot({name: float(f"{each[0]:.4g}") for name, each in found.items()} | stated, {}, notes)
+    known = Pilot.of(found, stated, notes, _TOO_VAGUE)
+    if "cv" in found and known.interval("cv")[1] > _TOO_VAGUE_CV * known.interval("cv")[0]:
+        known.vague.append("cv")
+    return population, known
 
 
-def _level_of(basis: np.ndarray, individual: np.ndarray) -> str:
-    """Whether the covariates vary mostly among individuals or within them."""
-    sizes = np.bincount(individual)
-    within = sum(((column - (np.bincount(individual, column) / sizes)[individual]) ** 2).sum() for column in basis.T)
-    return "observation" if within > 0.5 * basis.shape[1] * (len(individual) - len(sizes)) else "individual"
+def _summary(population: Population, question: Question, scenario: CountScenario) -> dict[str, np.ndarray]:
+    reported, form, found = population.reported(), population.data.form, {}
+    if population.hours:
+        found |= {"rate": population.rates(reported), "cv": reported["expected_cv"]}
+    if question == "predictor":
+        found["r2"] = population.parameters["outcome_correlation"] ** 2
+    elif question == "response":
+        quantities = subject_of(question, scenario, population).quantities
+        found |= {"r2": reported[quantities["r2"]]} if "r2" in quantities else {}
+        found |= (
+            {} if population.covariate else {EFFECT: reported["coefficient"][:, form.terms.index(quantities[EFFECT])]}
+        )
+    if population.individual is not None:
+        kind = "adjusted_repeatability" if question == "response" else "repeatability"
+        found["repeatability"] = reported[f"{kind}_{form.family.scale}"][:, population.individual]
+    return found
 
 
 def arithmetic(pilot: Pilot, hours: np.ndarray) -> Aside:

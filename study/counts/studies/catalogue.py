@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from ...definition import Study
 from ...engines import Laplace, MaximumLikelihood
 from ...methods import Compiled, Model
+from ...mixed.families import NegativeBinomial, PoissonLogNormal
 from . import models, repeatability
 from .simulator import simulate
 
@@ -19,7 +20,7 @@ _ML = MaximumLikelihood(starts=1, intervals="wald")
 _posterior = partial(
     Model, engine=Laplace(starts=1), integrate=(), quantities=("r2", "expected_cv"), medians=("expected_cv",)
 )
-_repeated = partial(_posterior, quantities=("repeatability", "cv_b", "expected_cv"))
+_repeated = partial(_posterior, quantities=tuple(repeatability.QUANTITIES))
 
 
 def estimates_by_mean(store: Store) -> Figure | None:
@@ -32,7 +33,9 @@ STUDY = Study(
     simulate,
     {
         "lm": Compiled(models.lm),
-        "glmm_ml": Model(models.glmm_as_in_lme4, _ML, integrate=(), quantities=("r2", "expected_cv")),
+        "glmm_ml": models.WithFisherIntervals(
+            models.glmm_as_in_lme4, _ML, integrate=(), quantities=("r2", "expected_cv")
+        ),
         "glmm": _posterior(models.glmm),
         "lm_predictor": Compiled(models.lm_predictor),
         "mem": _posterior(models.measurement_error, generate=models.generate_measurement_error),
@@ -46,7 +49,7 @@ REPEATABILITY = Study(
     repeatability.simulate,
     {
         "lmm": Compiled(repeatability.lmm),
-        "glmm": _repeated(repeatability.glmm),
-        "negative_binomial": _repeated(repeatability.negative_binomial),
+        "glmm": _repeated(**repeatability.model_of(PoissonLogNormal())),
+        "negative_binomial": _repeated(**repeatability.model_of(NegativeBinomial())),
     },
 )

@@ -1,46 +1,45 @@
 """The simulation study's methods: models of the count as a response and as a predictor, and closed forms."""
 
-from functools import partial
-from typing import Annotated, Any
+from typing import Annotated
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import numpyro
-from numpyro import handlers
 from scipy.special import ndtri
 
-from ...definition import LEVEL, Asked, Data, Estimate, Estimates
+from ...definition import LEVEL, Asked, Data, Estimate, Estimates, asked
 from ...io.arguments import Positive, Range
+from ...methods import Model
 from ...mixed import families
+from ...mixed.data import Form, Linear, MixedData, OutcomeData, OutcomeForm
 from ...mixed.distributions import POINTS
-from ...mixed.effects import sample_effects
-from ...mixed.model import Family, count_as_response, observe_count_and_outcome, sample_outcome
+from ...mixed.model import mixed_model, simulate
 from ...mixed.priors import Priors
-from ..scales import biological_share, cv_of, squared_cv_from_moments
+from ..scales import biological_share, squared_cv_from_moments
 
 Points = Annotated[int, Range(at_least=1, at_most=40)]
+_MOST_FISHER_ERROR = 0.2
 
 
-def standardised(values: jax.Array, where: jax.Array | None = None) -> jax.Array:
-    """Among the values that `where` marks; any others become 0."""
-    scores = (values - values.mean(where=where)) / values.std(where=where, ddof=1)
-    return scores if where is None else jnp.where(where, scores, 0)
+def standardised(values: jax.Array) -> jax.Array:
+    return (values - values.mean()) / values.std(ddof=1)
 
 
-def correlation_hints(
-    count: jax.Array, standard_outcome: jax.Array, cv: jax.Array, where: jax.Array | None = None
-) -> tuple[Any, jax.Array]:
-    """The information and score of the correlation of rate and outcome, roughly."""
-    size, share = len(count) if where is None else where.sum(), biological_share(count.mean(where=where) + 1e-3, cv)
-    return size * share, jnp.nan_to_num(standardised(count, where) @ standard_outcome) * jnp.sqrt(share)
+def without_covariates(rows: int) -> Linear:
+    return Linear(jnp.zeros((rows, 0)), jnp.eye(1))
 
 
-def _regression(count: jax.Array, x: jax.Array, family: Family, priors: Priors) -> None:
-    """R² is on the latent scale, and conditional on the values of x."""
-    effects, scatter = count_as_response(count, standardised(x)[:, None], family, priors)
-    explained = effects.slopes[0] ** 2
-    numpyro.deterministic("r2", explained / (explained + scatter.sigma**2))
-    numpyro.deterministic("expected_cv", cv_of(explained + scatter.sigma**2))
+def report(reported: Data, **names: str) -> None:
+    """The mixed model's quantities, under the study's names for them."""
+    for name, theirs in names.items():
+        numpyro.deterministic(name, reported[theirs].reshape(()))
+
+
+def _regression(count: jax.Array, x: jax.Array, family: families.Family, priors: Priors) -> None:
+    """R² is on the latent scale, and that of the population from which x is drawn."""
+    data = MixedData(Form(family, priors), count, Linear(standardised(x)[:, None], jnp.eye(2)))
+    report(mixed_model(data).reported(), r2="r2_latent", expected_cv="expected_cv")
 
 
 def glmm(
@@ -53,12 +52,28 @@ def glmm(
     points: Points = POINTS,
 ) -> None:
     """A Poisson GLMM with an observation-level effect."""
-    _regression(count, x, partial(families.poisson_lognormal, points=points), Priors(intercept_sd, slope_sd, sigma_sd))
+    _regression(count, x, families.PoissonLogNormal(points=points), Priors(intercept_sd, slope_sd, sigma_sd))
 
 
 def glmm_as_in_lme4(count: jax.Array, x: jax.Array, *, points: Points = 1) -> None:
     """The same model, by default with Laplace's approximation to the likelihood."""
     glmm(count, x, points=points)
+
+
+class WithFisherIntervals(Model):
+    """R²'s Wald interval on Fisher's scale, where its error is near normal unless that is large."""
+
+    def fit(self, keys: jax.Array, data: Data) -> Estimates:
+        estimates = super().fit(keys, data)
+        if getattr(self.fitter, "intervals", None) != "wald":
+            return estimates
+        r2, critical_z = estimates["r2"], asked.get().critical_z
+        with np.errstate(all="ignore"):
+            correlation = np.sqrt(r2.estimate)
+            error = r2.sd / (2 * correlation * (1 - r2.estimate))
+            ends = np.tanh(np.maximum(np.arctanh(correlation) + np.outer([-critical_z, critical_z], error), 0)) ** 2
+        lower, upper = np.where(error < _MOST_FISHER_ERROR, ends, [r2.lower, r2.upper])
+        return estimates | {"r2": r2._replace(lower=lower, upper=upper)}
 
 
 def negative_binomial(
@@ -70,7 +85,12 @@ def negative_binomial(
     sigma_sd: Positive = Priors.sigma_sd,
 ) -> None:
     """The same regression with gamma rates."""
-    _regression(count, x, families.negative_binomial, Priors(intercept_sd, slope_sd, sigma_sd))
+    _regression(count, x, families.NegativeBinomial(), Priors(intercept_sd, slope_sd, sigma_sd))
+
+
+def _with_outcome(count: jax.Array, outcome: jax.Array, priors: Priors) -> MixedData:
+    form, plain = Form(families.PoissonLogNormal(), priors, outcome=OutcomeForm()), without_covariates(len(count))
+    return MixedData(form, count, plain, outcome=OutcomeData(outcome, plain, jnp.arange(len(count)), plain.basis))
 
 
 def measurement_error(
@@ -88,23 +108,17 @@ def measurement_error(
     standard_outcome: the outcome on the priors' scale. Calibration gives it, since priors may not depend on its data.
     """
     priors = Priors(intercept_sd, sigma_sd=sigma_sd, outcome_sd=outcome_sd, correlation_shape=correlation_shape)
-    no_covariates = jnp.zeros((len(count), 0))
-    intercept = sample_effects(count, no_covariates, priors).intercept
-    sigma = families.poisson_lognormal(count, priors).sigma
-    cv = numpyro.deterministic("expected_cv", cv_of(sigma**2))
-    fitted = sample_outcome(no_covariates, cv, priors, *correlation_hints(count, standardised(outcome), cv))
-    numpyro.deterministic("r2", fitted.r2)
-    value = standardised(outcome) if standard_outcome is None else standard_outcome
-    observe_count_and_outcome(count, value, intercept, 0.0, sigma, fitted)
+    data = _with_outcome(count, standardised(outcome) if standard_outcome is None else standard_outcome, priors)
+    report(mixed_model(data).reported(), expected_cv="expected_cv", r2="outcome_r2_expected")
 
 
 def generate_measurement_error(key: jax.Array, data: Data, **priors: float) -> tuple[Data, Data]:
     """Parameters from the prior, and a data set given them."""
-    of_prior, of_data = jax.random.split(key)
-    trace = handlers.trace(handlers.seed(measurement_error, of_prior)).get_trace(**data, **priors)
-    count, outcome = trace["count_and_outcome"]["fn"].sample(of_data).T
-    truth = {name: trace[name]["value"] for name in ("r2", "expected_cv")}
-    return {"count": count, "outcome": outcome, "standard_outcome": outcome}, truth
+    new, drawn = simulate(key, _with_outcome(data["count"], data["outcome"], Priors(**priors)), {})
+    assert new.outcome
+    reported, outcome = drawn.reported(), new.outcome.values
+    truth = {"r2": reported["outcome_r2_expected"], "expected_cv": reported["expected_cv"]}
+    return {"count": new.response, "outcome": outcome, "standard_outcome": outcome}, truth
 
 
 def least_squares_r2(response: jax.Array, predictor: jax.Array, level: float) -> Estimate:

@@ -5,19 +5,18 @@ from typing import Annotated, Any
 
 import jax
 import jax.numpy as jnp
-import numpyro
 
 from ...definition import Data, Estimate, Estimates
 from ...engines.splitmix import fast_key
 from ...io.arguments import Positive, Probability, Range
-from ...mixed import families
-from ...mixed.distributions import RepeatedCounts
-from ...mixed.effects import sample_effects
+from ...mixed import families, model
+from ...mixed.data import Form, GroupData, GroupForm, MixedData
 from ...mixed.events import count_events
-from ...mixed.model import Family
 from ...mixed.priors import Priors
-from ..scales import cv_of, shares_on_scales
+from .models import report, without_covariates
 from .simulator import ExpectedCv, MeanEvents, Refractory
+
+QUANTITIES = {"repeatability": "repeatability_expected", "cv_b": "cv_b", "expected_cv": "expected_cv"}
 
 
 def simulate(
@@ -45,25 +44,32 @@ def lmm(count: jax.Array) -> Estimates:
     return {"repeatability": Estimate(among / (among + within)), "cv_b": Estimate(jnp.sqrt(among) / count.mean())}
 
 
+def _by_individual(family: families.Family, count: jax.Array, **priors: float) -> MixedData:
+    individuals, repeats = count.shape
+    form = Form(family, Priors(**priors), groups=(GroupForm("individual", individuals),), has_integrated_group=True)
+    groups = (GroupData(jnp.tile(jnp.arange(individuals), repeats)),)
+    return MixedData(form, count.T.ravel(), without_covariates(count.size), groups)
+
+
 def _one_random_intercept(
-    family: Family,
+    family: families.Family,
     count: jax.Array,
     *,
     intercept_sd: Positive = Priors.intercept_sd,
     sigma_sd: Positive = Priors.sigma_sd,
     group_sd: Positive = Priors.group_sd,
 ) -> None:
-    """`count_as_response` with one balanced grouping factor, whose effects can then be integrated out."""
-    priors = Priors(intercept_sd, sigma_sd=sigma_sd, group_sd=group_sd)
-    intercept = sample_effects(count, jnp.zeros((1, 0)), priors).intercept
-    scatter = family(count, priors)
-    among = families.sample_log_rate_sd("cv_b", count.mean(1), priors.group_sd)
-    counts = RepeatedCounts(scatter.distribution, intercept - among**2 / 2, among, scatter.sigma, count.shape)
-    numpyro.sample("count", counts, obs=count)
-    total = among**2 + scatter.sigma**2
-    numpyro.deterministic("repeatability", shares_on_scales(among**2, total)["expected"])
-    numpyro.deterministic("expected_cv", cv_of(total))
+    data = _by_individual(family, count, intercept_sd=intercept_sd, sigma_sd=sigma_sd, group_sd=group_sd)
+    report(model.mixed_model(data).reported(), **QUANTITIES)
 
 
-glmm = partial(_one_random_intercept, families.poisson_lognormal)
-negative_binomial = partial(_one_random_intercept, families.negative_binomial)
+def _generate(family: families.Family, key: jax.Array, data: Data, **priors: float) -> tuple[Data, Data]:
+    """Parameters from the prior, and counts given them."""
+    new, drawn = model.simulate(key, _by_individual(family, data["count"], **priors), {})
+    truth = {name: drawn.reported()[theirs].reshape(()) for name, theirs in QUANTITIES.items()}
+    return {"count": new.response.reshape(data["count"].shape[::-1]).T}, truth
+
+
+def model_of(family: families.Family) -> dict[str, Any]:
+    """A `Model`'s function, and its way to draw data."""
+    return {"model": partial(_one_random_intercept, family), "generate": partial(_generate, family)}

@@ -1,6 +1,6 @@
 """The fixed effects as they are fitted: without redundant columns, and free of units."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -25,8 +25,12 @@ class Covariates:
     """A column of ones, and then `basis`."""
     to_coefficients: np.ndarray
     """Turns the intercept and the slopes on `basis` into the named coefficients."""
-    basis_at: Callable[[pd.DataFrame], np.ndarray]
-    """For other values of the covariates."""
+    matrix: ModelMatrix
+    to_basis: np.ndarray
+    """From all that matrix's columns."""
+
+    def basis_at(self, rows: pd.DataFrame) -> np.ndarray:
+        return self.matrix.at(rows) @ self.to_basis
 
     @classmethod
     def of(cls, terms: Sequence[Term], rows: pd.DataFrame, reference: pd.DataFrame) -> Covariates:
@@ -47,12 +51,10 @@ class Covariates:
         lengths = np.linalg.norm(matrix[:, kept], axis=0)
         design = np.column_stack([np.ones(len(rows)), basis])
         to_coefficients = np.linalg.lstsq(matrix[:, kept] / lengths, design)[0] / lengths[:, None]
-
-        def basis_at(other: pd.DataFrame) -> np.ndarray:
-            return model.at(other)[:, kept] @ to_coefficients[:, 1:]
-
+        to_basis = np.zeros((len(names), len(kept) - 1))
+        to_basis[kept] = to_coefficients[:, 1:]
         aliased = [name for column, name in enumerate(names) if column not in kept]
-        return cls([names[column] for column in kept], aliased, basis, design, to_coefficients, basis_at)
+        return cls([names[column] for column in kept], aliased, basis, design, to_coefficients, model, to_basis)
 
 
 def _independent(matrix: np.ndarray) -> tuple[list[int], np.ndarray]:

@@ -1,7 +1,7 @@
 """The columns that a formula's terms give, as R's `model.matrix` makes them with treatment contrasts."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import product
 
@@ -63,17 +63,23 @@ class ModelMatrix:
             for term, parts in self._every_column()
         ]
 
-    def at(self, rows: pd.DataFrame) -> np.ndarray:
-        variables = dict.fromkeys(variable for term in self.columns for variable in term.variables)
-        values = {variable: _column(variable, rows, self.reference) for variable in variables}
-        for variable, levels in self.levels.items():
-            if unknown := sorted(set(pd.unique(values[variable])) - set(levels)):
+    @property
+    def variables(self) -> list[Expression]:
+        return list(dict.fromkeys(variable for term in self.columns for variable in term.variables))
+
+    def at(self, rows: pd.DataFrame, only: Collection[Expression] | None = None) -> np.ndarray:
+        """With `only` some variables, the others count as 1."""
+        values = {each: _column(each, rows, self.reference) for each in self.variables if only is None or each in only}
+        for variable in self.levels.keys() & values.keys():
+            if unknown := sorted(set(pd.unique(values[variable])) - set(self.levels[variable])):
                 raise InputError(f"{variable.label} is needed at {unknown[0]}, which is none of its levels.")
         every = self._every_column()
         matrix = np.ones((len(rows), len(every)), order="F")
         with np.errstate(all="ignore"):
             for number, (term, parts) in enumerate(every):
                 for variable, part in zip(term.variables, parts, strict=True):
+                    if variable not in values:
+                        continue
                     if variable in self.levels:
                         matrix[:, number] *= values[variable] == part
                     else:

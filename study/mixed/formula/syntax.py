@@ -17,7 +17,7 @@ _UNSPACED = ("^", ":", "/")
 
 # From the loosest operator to the tightest, as in R's ?Syntax.
 _GRAMMAR = rf"""
-start: either "~" either
+start: either? "~" either
 ?either: both | either OR both -> operation
 ?both: negation | both AND negation -> operation
 ?negation: comparison | NOT negation -> prefix
@@ -82,23 +82,23 @@ class Expression:
             waiting.extend(reversed(part.inputs))
 
 
-def sides(text: str) -> tuple[Expression, Expression]:
+def sides(text: str) -> tuple[Expression | None, Expression]:
     """What stands to the left and to the right of a formula's `~`."""
     if not isinstance(text, str) or len(text) > _MOST_CHARACTERS:
         raise unreadable(text, f"it must be text of up to {_MOST_CHARACTERS:,} characters")
     try:
-        left, right = cast(list[Expression], _parser().parse(text).children)
+        *left, right = cast(list[Expression], _parser().parse(text).children)
     except UnexpectedCharacters as error:
         raise unreadable(text, f"unexpected '{error.char}' at character {error.column}") from None
     except UnexpectedToken as error:
         place = f"unexpected '{error.token}' at character {error.column}"
         raise unreadable(text, place if error.token else "it ends too soon") from None
-    deepest = [left, right]
+    deepest = [*left, right]
     for _ in range(_MOST_DEPTH):
         deepest = [inner for part in deepest for inner in part.inputs]
     if deepest:
         raise unreadable(text, f"it has over {_MOST_DEPTH} operations in a row")
-    return left, right
+    return (left[0] if left else None), right
 
 
 def unreadable(text: object, reason: str) -> InputError:

@@ -4,7 +4,8 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -38,38 +39,75 @@ class Term:
         return {name for variable in self.variables for name in variable.columns}
 
 
+class RandomEffects(NamedTuple):
+    """What stands before one bar: the terms whose coefficients differ among a grouping factor's levels."""
+
+    terms: tuple[Term, ...]
+    is_correlated: bool = True
+
+
 @dataclass(frozen=True)
 class Formula:
     text: str
-    response: str
+    responses: tuple[Expression, ...]
+    """One, or the successes and failures of cbind(successes, failures). None in a formula that starts with its ~."""
     fixed: tuple[Term, ...]
     """The intercept, the main effects, and then the interactions by their order."""
     groups: dict[str, tuple[str, ...]]
     """The columns that make up each grouping factor."""
+    random: dict[str, tuple[RandomEffects, ...]]
     variables: tuple[Expression, ...]
-    """All but those of the groups. One that was subtracted still counts towards a row's being complete."""
+    """All but the grouping factors. One that was subtracted still counts towards a row's being complete."""
 
     @classmethod
     def parse(cls, text: str) -> Formula:
-        response, right = sides(text)
-        if not response.column:
-            raise InputError(
-                f"The response in '{text}' must be one column, as counted. A rate or a transformed count has lost "
-                "the size of its error: give the count, and its observation time as --exposure. For a transformed "
-                "outcome, add a column to the table."
-            )
+        left, right = sides(text)
+        if left is None:
+            raise unreadable(text, "it has no response before its ~")
+        is_pair = left.function == "cbind"
+        if is_pair and (len(left.arguments) != 2 or left.keywords):
+            raise InputError(f"Write {left.text} as cbind(successes, failures).")
+        responses = left.arguments if is_pair else (left,)
+        if not responses[0].columns:
+            raise unreadable(text, "its response names no column")
+        return cls._of(text, responses, right)
+
+    @classmethod
+    def of_covariates(cls, text: str) -> Formula:
+        """From "~ 1" or "~ depth"."""
+        left, right = sides(text if "~" in str(text) else f"~ {text}")
+        formula = cls._of(text, (), right)
+        if left is not None or formula.groups or formula.offsets:
+            raise InputError(f"'{text}' takes covariates alone, as '~ 1' or '~ depth': no response, group or offset.")
+        return formula
+
+    @classmethod
+    def _of(cls, text: str, responses: tuple[Expression, ...], right: Expression) -> Formula:
         if right.function in _BARS:
             raise unreadable(text, f"unexpected '{right.function}' outside brackets")
-        for part in right.parts():
+        for part in (part for side in (*responses, right) for part in side.parts()):
             if re.match(r"[\w.]", part.function) and part.function not in FUNCTIONS:
                 raise InputError(
                     f"Unknown function '{part.function}' in a formula. Add {part.text} to the table as a column, or "
                     f"choose from: {', '.join(FUNCTIONS)}."
                 )
         found = _Expansion()
-        terms = sorted(found.terms(right), key=len)
-        fixed = (*([Term()] if found.has_intercept else []), *map(found.in_order, terms))
-        return cls(text, response.column, fixed, found.groups, tuple(found.variables))
+        fixed = found.model(right)
+        variables = tuple(dict.fromkeys([*found.variables, *found.of_slopes]))
+        return cls(text, responses, fixed, found.groups, found.random, variables)
+
+    @property
+    def response(self) -> str:
+        """Its name, or that of the successes."""
+        return self.responses[0].label
+
+    @property
+    def response_columns(self) -> list[str]:
+        return list(dict.fromkeys(name for part in self.responses for name in part.columns))
+
+    def with_intercept_for(self, column: str) -> Formula:
+        groups, random = {column: (column,), **self.groups}, {column: (RandomEffects((Term(),)),), **self.random}
+        return replace(self, groups=groups, random=random)
 
     @property
     def offsets(self) -> tuple[Expression, ...]:
@@ -81,18 +119,19 @@ class Formula:
 
     @property
     def covariates(self) -> list[str]:
-        return sorted({name for term in (*self.fixed, Term(self.offsets)) for name in term.columns})
+        slopes = (term for bars in self.random.values() for bar in bars for term in bar.terms)
+        return sorted({name for term in (*self.fixed, *slopes, Term(self.offsets)) for name in term.columns})
 
     @property
     def columns(self) -> list[str]:
         named = sorted(Term(self.variables).columns)
-        return list(dict.fromkeys([self.response, *named, *self.group_columns]))
+        return list(dict.fromkeys([*self.response_columns, *named, *self.group_columns]))
 
     @property
     def constants(self) -> set[str]:
         """The names that may be R's constants: `pi` in sin(pi*x), but not in log(pi)."""
-        alone = (variable for variable in self.variables if set(variable.columns) <= set(CONSTANTS))
-        columns = {self.response, *self.group_columns, *(variable.columns[0] for variable in alone)}
+        alone = (each for each in (*self.responses, *self.variables) if set(each.columns) <= set(CONSTANTS))
+        columns = {*self.group_columns, *(name for variable in alone for name in variable.columns[:1])}
         return (set(CONSTANTS) & set(self.columns)) - columns
 
     @property
@@ -113,7 +152,13 @@ class _Expansion:
 
     variables: list[Expression] = field(default_factory=list)
     groups: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    random: dict[str, tuple[RandomEffects, ...]] = field(default_factory=dict)
+    of_slopes: list[Expression] = field(default_factory=list)
     has_intercept: bool = True
+
+    def model(self, side: Expression) -> tuple[Term, ...]:
+        terms = sorted(self.terms(side), key=len)
+        return *([Term()] if self.has_intercept else []), *map(self.in_order, terms)
 
     def in_order(self, term: frozenset[Expression]) -> Term:
         return Term(tuple(sorted(term, key=self.variables.index)))
@@ -160,8 +205,11 @@ class _Expansion:
         return terms
 
     def _add_groups(self, bar: Expression, effects: Expression, grouping: Expression) -> None:
-        if effects.text != "1":
-            raise InputError(f"({bar.text}) is a random slope. Only random intercepts, (1|group), can be fitted.")
+        before = _Expansion()
+        varying = before.model(effects)
+        if not varying or before.groups or any(variable.function == "offset" for variable in before.variables):
+            raise InputError(f"({bar.text}) needs 1 or covariates before its bar, as in (1|nest) or (age|nest).")
+        self.of_slopes += before.variables
         found = _Expansion()
         terms = found.terms(grouping, within=bar)
         plain = {
@@ -172,8 +220,10 @@ class _Expansion:
             raise InputError(f"Write ({bar.text}) with plain column names, which are always taken as labels.")
         for term in terms:
             columns = tuple(dict.fromkeys(plain[each].column for each in found.in_order(term).variables))
-            if set(columns) not in map(set, self.groups.values()):
-                self.groups[":".join(columns)] = columns
+            name = next((name for name, known in self.groups.items() if set(known) == set(columns)), ":".join(columns))
+            self.groups.setdefault(name, columns)
+            added = RandomEffects(varying, bar.function == "|" or varying == (Term(),))
+            self.random[name] = tuple(dict.fromkeys([*self.random.get(name, ()), added]))
 
 
 def _joined(operator: str, left: _Terms, right: _Terms) -> _Terms:

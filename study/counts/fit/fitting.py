@@ -1,0 +1,141 @@
+"""Run an engine on a user's data, and work out all that needs the model."""
+
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, NamedTuple
+
+import jax
+import numpy as np
+from scipy.stats import norm
+
+from ...definition import Estimates, Trouble
+from ...engines import MaximumLikelihood, Nuts, Reml, Target
+from ...engines.diagnostics import REAL_DATA, Thresholds
+from ...engines.lanes import every_core, take
+from ...engines.splitmix import fast_key
+from ...engines.survey import survey_of
+from ...errors import InputError, StudyError
+from ...mixed.data import MixedData
+from ...mixed.guide import fit_roughly
+from ...mixed.priors import Priors
+from ...mixed.variance import POPULATION
+from ..data.posing import CountData
+from .checks import Replicates
+from .curves import Curves, curves_for
+from .model import ALONG, REPORTED, Prediction, fitted_model, predicted, replicated
+
+_REPLICATES, _LIKELIHOOD_DRAWS = 400, 1000
+_MOST_NUMBERS = 2**24  # in an array of draws by rows
+_POINTS_BY_VALUES_IN_A_GROUP = (25, 9, 5)  # the first that the engine can afford is used
+
+
+@dataclass(frozen=True)
+class StrictNuts(Nuts):
+    thresholds: ClassVar[Thresholds] = REAL_DATA
+
+
+class Likelihood(NamedTuple):
+    maximum: float
+    """Its log, for the response in the user's units."""
+    parameters: int
+    points: int
+    """Of quadrature; 1 is Laplace's approximation."""
+
+
+class Fitted(NamedTuple):
+    engine: str
+    data: MixedData
+    estimates: Estimates
+    draws: dict[str, np.ndarray]
+    """(chain, draw, ...). By likelihood there is one chain, whose first draw is the estimate."""
+    statistics: dict[str, np.ndarray] | None
+    likelihood: Likelihood | None
+    along: Curves
+    curves: Curves
+    prediction: Prediction
+    """For every `stride`th draw of each chain, in the user's units."""
+    stride: int
+    replicates: Replicates
+
+
+def fit(design: CountData, engine: Nuts | MaximumLikelihood, priors: Priors, seed: int) -> Fitted:
+    data = design.data(priors, by_likelihood=isinstance(engine, MaximumLikelihood))
+    bars = (bar for group in design.groups for bar in design.formula.random[group.name])
+    along = curves_for(design, data, sorted({name for bar in bars for term in bar.terms for name in term.columns}))
+    of_fit, of_replicates = jax.random.split(jax.random.key(seed))
+    statistics = likelihood = None
+    if isinstance(engine, Nuts):
+        data = data._replace(guide=fit_roughly(data))
+        arguments = {"data": data, "along": along.points}
+        with every_core():
+            estimates, draws, statistics = engine.fit_and_draws(_target(arguments), of_fit, arguments)
+    else:
+        estimates, draws, likelihood = _by_likelihood(engine, of_fit, {"data": data, "along": along.points})
+    if (estimates[f"{REPORTED}coefficient"].trouble == Trouble.IMPOSSIBLE).any():
+        raise StudyError("The fit failed: the model gives these data no probability. Look for extreme values.")
+
+    terms = (term for formula in design.request.model.formulas for term in formula.fixed)
+    curves = curves_for(design, data, list(dict.fromkeys(name for term in terms for name in sorted(term.columns))))
+    prediction, stride, replicates = _predictions(data, curves, draws, fast_key(jax.random.key_data(of_replicates)))
+    return Fitted(
+        engine.name, data, estimates, draws, statistics, likelihood, along, curves, prediction, stride, replicates
+    )
+
+
+def _target(arguments: dict[str, Any]) -> Target:
+    sites = survey_of(Target(fitted_model), arguments).reported
+    reported = tuple(name for name in sites if name.startswith((REPORTED, ALONG)))
+    return Target(fitted_model, (), reported, reported, arguments["data"].form.latent_sites, ("coefficients",))
+
+
+def _by_likelihood(
+    engine: MaximumLikelihood, key: jax.Array, arguments: dict[str, Any]
+) -> tuple[Estimates, dict[str, np.ndarray], Likelihood]:
+    """By Laplace's approximation, and again by quadrature where the engine finds that too poor."""
+    target, data = _target(arguments), arguments["data"]
+    survey = survey_of(target, arguments)
+    count = int(np.clip(_MOST_NUMBERS // len(data.response), 100, _LIKELIHOOD_DRAWS))
+    try:
+        estimates, draws, maximum = engine.fit_and_draws(target, key, arguments, count)
+    except InputError as error:
+        raise InputError(f"The {engine.name} engine cannot fit this model: {error}.") from None
+    for points in _POINTS_BY_VALUES_IN_A_GROUP:
+        if any((each.trouble == Trouble.APPROXIMATION).any() for each in estimates.values()):
+            try:
+                estimates, draws, maximum = (engine := replace(engine, points=points)).fit_and_draws(
+                    target, key, arguments, count
+                )
+            except InputError:
+                engine = replace(engine, points=0)
+
+    sizes = {name: site.size for name, site in survey.unknowns.items() if name not in data.form.latent_sites}
+    maximum += _change_of_units(data).sum() - sizes.pop(POPULATION, 0) * norm.logpdf(0)
+    if isinstance(engine, Reml) and len(sizes) > 1:  # the coefficients were integrated over in other coordinates
+        stretch = data.units.size if data.form.family.link.name == "identity" else 1
+        maximum += np.linalg.slogdet(stretch * data.fixed.to_coefficients)[1]
+    return estimates, take(draws, None), Likelihood(float(maximum), sum(sizes.values()), max(engine.points, 1))
+
+
+def _change_of_units(data: MixedData) -> np.ndarray:
+    """To each row's log density. An amount of exactly zero has a probability, which no unit changes."""
+    has_density = data.response != 0 if data.form.family.link.name == "log" else np.ones(len(data.response))
+    return np.asarray(-np.log(data.units.size) * has_density)
+
+
+def _predictions(
+    data: MixedData, curves: Curves, draws: dict[str, np.ndarray], key: jax.Array
+) -> tuple[Prediction, int, Replicates]:
+    (chains, length), rows, units = draws["coefficients"].shape[:2], len(data.response), data.units
+    stride = -(-chains * length * rows // (2 * _MOST_NUMBERS))
+    needed = (name for name in draws if not name.startswith((REPORTED, ALONG, "effects_", "raw_own")))
+    pooled = {name: np.concatenate(draws[name][:, ::stride]) for name in needed}
+    log_likelihood, mean, at_points = take(predicted(data, curves.points, pooled), slice(None))
+
+    count = int(np.clip(_MOST_NUMBERS // rows, 50, _REPLICATES))
+    spread = np.linspace(len(mean) - 1, 1, count).astype(int)
+    chosen = np.append(spread, spread[:1].repeat(count))
+    simulated = units.origin + units.size * np.asarray(
+        replicated(data, jax.random.split(key, 2 * count), pooled, chosen)
+    )
+    mean, at_points = (None if each is None else units.origin + units.size * each for each in (mean, at_points))
+    prediction = Prediction(log_likelihood + _change_of_units(data).astype(np.float32), mean, at_points)
+    return prediction, stride, Replicates(simulated[:count], prediction.mean[spread], simulated[count:])
