@@ -12,7 +12,6 @@ import jax.numpy as jnp
 import numpy as np
 
 from .roots import inverse_root, times, transposed
-from .views import sum_by
 
 Parts = tuple[jax.Array, jax.Array]
 """A vector as (step, slot, 1, lane) and (border,)."""
@@ -55,37 +54,18 @@ class Pattern(NamedTuple):
     def join(self, parts: Parts) -> jax.Array:
         return jnp.append(*parts)
 
+    @property
+    def stored(self) -> int:
+        """The entries of one step's Hessian: the cells' rows (slot, slot or border, lane), and then the corner."""
+        return self.cells * (self.slots + self.border) + self.border**2
 
-class Colouring(NamedTuple):
-    """A few colours for latent values, such that no term of the density involves two values of one colour.
-
-    The Hessian of crossed or nested effects then takes one pass over the terms for each pair of colours.
-    """
-
-    colours: Any
-    """(value,) -1 in an empty cell"""
-    members: Any
-    """(colour, term) the value that it involves; -1 for none"""
-
-    def seeds(self) -> jax.Array:
-        """(2, pair, value) the values of each pair's two colours."""
-        return jnp.equal(self.colours, np.array(np.triu_indices(len(self.members)))[..., None]).astype(float)
-
-    def entries(self, pattern: Pattern) -> tuple[jax.Array, jax.Array]:
-        """(pair, term) where each second derivative belongs in the upper triangle, and the share of it that does."""
-        one, other = self.members[np.array(np.triu_indices(len(self.members)))]
-        row, column = jnp.minimum(one, other), jnp.maximum(one, other)
-        return _entry(pattern, jnp.maximum(row, 0), jnp.maximum(column, 0)), (row >= 0) * jnp.where(
-            row == column, 0.5, 1
-        )
-
-
-def _entry(pattern: Pattern, row: Any, column: Any) -> jax.Array:
-    """In the rows (slot, slot or border, lane) of one step's cells, and then those of the corner."""
-    (_, slots, lanes, border), cells = pattern, pattern.cells
-    across = jnp.where(column < cells, column // lanes, slots + column - cells)
-    in_cells = (row // lanes * (slots + border) + across) * lanes + row % lanes
-    return jnp.where(row < cells, in_cells, cells * (slots + border) + (row - cells) * border + column - cells)
+    def entries(self, one: np.ndarray, other: np.ndarray) -> np.ndarray:
+        """Where in the upper triangle the entry for each pair of places is stored."""
+        (_, slots, lanes, border), cells = self, self.cells
+        row, column = np.minimum(one, other), np.maximum(one, other)
+        across = np.where(column < cells, column // lanes, slots + column - cells)
+        in_cells = (row // lanes * (slots + border) + across) * lanes + row % lanes
+        return np.where(row < cells, in_cells, cells * (slots + border) + (row - cells) * border + column - cells)
 
 
 class Hessian(NamedTuple):
@@ -114,13 +94,13 @@ class Hessian(NamedTuple):
         return cls(with_step(own), link, edge, products[colours * slots :, pattern.cells :])
 
     @classmethod
-    def of_entries(cls, values: jax.Array, entries: jax.Array, pattern: Pattern) -> Hessian:
-        """From values to add up in its upper triangle, which count twice on the diagonal. There is one step."""
-        (_, slots, lanes, border), in_cells = pattern, pattern.cells * (pattern.slots + pattern.border)
-        upper = sum_by(values.ravel(), entries.ravel(), in_cells + border**2)
+    def of_entries(cls, upper: jax.Array, pattern: Pattern) -> Hessian:
+        """From the stored entries of its upper triangle. There is one step."""
+        (_, slots, lanes, border), in_cells = pattern, pattern.stored - pattern.border**2
         diagonal, edge = jnp.split(upper[:in_cells].reshape(1, slots, slots + border, lanes), [slots], axis=2)
         corner = upper[in_cells:].reshape(border, border)
-        return cls(diagonal + transposed(diagonal), None, edge, corner + corner.T)
+        diagonal += transposed(diagonal) * (1 - np.eye(slots)[..., None])
+        return cls(diagonal, None, edge, corner + corner.T * (1 - np.eye(border)))
 
     def plus_diagonal(self, parts: Parts) -> Hessian:
         cells, border = np.eye(self.diagonal.shape[1])[..., None], np.eye(len(self.corner))
@@ -131,6 +111,9 @@ class Hessian(NamedTuple):
         diagonal = jnp.append(_diagonal(self.diagonal), _diagonal(self.corner[..., None]))
         ridge = share * jnp.abs(diagonal).mean()
         return self.plus_diagonal((ridge, ridge))
+
+    def factor(self) -> Factor:
+        return Factor.of(self)
 
 
 class Factor(NamedTuple):

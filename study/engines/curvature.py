@@ -9,8 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .banded import Factor
-from .marginal import Marginal
+from .marginal import Factor, Marginal
 from .newton import FLAT, Descent, Point
 from .profile import Limit, at_bound, log_information
 from .roots import LEAST_EIGENVALUE, WELL_CONDITIONED
@@ -49,6 +48,8 @@ class Local(NamedTuple):
     """For its profiles, but for the index, sign and level."""
     axes: Any
     """(parameter, axis) one standard error along each direction that is off the boundaries"""
+    position: Any
+    """The parameters, with those that are bound for a boundary on it."""
     drawn: Any
     """(2, draw, element) with discrete values drawn at the estimate, and with the parameters drawn too"""
 
@@ -85,7 +86,8 @@ def local_summary(integration: Integration, case: Case, best: Descent, rival: Po
         return jnp.hstack([slopes @ axes, conditional])
 
     outwards = jnp.where(is_bounded, jnp.copysign(jnp.maximum(jnp.abs(step), _STEP_OF_AN_SD), step), step)
-    leap = marginal.position(jnp.where(is_leaving, _STEPS_TO_BOUNDARY * outwards, 0), 0 * point.latent)
+    to_boundary = jnp.where(is_leaving, _STEPS_TO_BOUNDARY * outwards, 0)
+    leap = marginal.position(to_boundary, 0 * point.latent)
     axes = jnp.concatenate([now.T @ directions, of_latent])
     far = 10 * np.sqrt(len(axes)) * axes
     others = jnp.stack([position, position + 2 * leap, marginal.position(rival.position, rival.latent)])
@@ -123,6 +125,7 @@ def local_summary(integration: Integration, case: Case, best: Descent, rival: Po
         at_rival=at_rival,
         limit=Limit(-1, 0.0, off_boundary, point.value, reach, information, 0.0),
         axes=now,
+        position=here + jnp.where(is_bounded & (quadratic.decrement < _SETTLED), 2 * to_boundary, 0),
         drawn=_drawn(marginal, position, axes, bits),
     )
 
@@ -147,14 +150,15 @@ def _latent_axes(marginal: Marginal, factor: Factor, *, border_only: bool = Fals
 
     Beyond a few hundred, distant values share a move. That is still exact for independent blocks and for the border.
     """
-    pattern = marginal.pattern
-    in_cells = (
-        np.arange(pattern.cells).reshape(pattern.block_size, pattern.lanes).T.ravel()[: 0 if border_only else None]
-    )
-    shared = min(len(in_cells), _MOST_LATENT_AXES)
-    normals = np.zeros((shared + pattern.border, pattern.size))
-    normals[np.arange(len(in_cells)) % max(shared, 1), in_cells] = np.sign(irregular(len(in_cells)))
-    normals[shared:, pattern.cells :] = np.eye(pattern.border)
+    pattern, colouring = marginal.pattern, marginal.model.case.colouring
+    shared = 0 if border_only else min(pattern.cells, _MOST_LATENT_AXES)
+    moves: Any = np.arange(pattern.cells).reshape(pattern.lanes, pattern.block_size).T.ravel()
+    if colouring and colouring.plan and shared < pattern.cells:
+        # All that a value, or a term's sum of them, depends on is eliminated in different rounds.
+        rounds = colouring.plan.rounds[-1] + 1
+        moves = colouring.plan.rounds + rounds * (moves % jnp.maximum(shared // rounds, 1))
+    in_cells = (moves % max(shared, 1) == np.arange(shared)[:, None]) * np.sign(irregular(pattern.cells))
+    normals = jax.scipy.linalg.block_diag(in_cells, np.eye(pattern.border))
     no_move = jnp.zeros(marginal.is_bounded.size)
     return jax.vmap(lambda row: marginal.position(no_move, pattern.join(factor.colour(pattern.split(row)))))(normals)
 

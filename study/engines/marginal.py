@@ -8,9 +8,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .banded import Factor, Hessian
+from . import banded
 from .density import Density
 from .newton import Point, derivatives, finite_point
+from .sparse import SparseFactor, SparseHessian
 from .structure import Integration
 from .unconstrained import Case, Sites, joined, split
 from .views import pick, sum_by
@@ -19,6 +20,9 @@ _EXACT = 1e-7  # the squared length of the last Newton step, in SDs; its error i
 _NEAR = 1e-4  # a decrement at which rounding may hide the fall
 _MOST_ITERATIONS = 80
 _LEAST_RIDGE, _MOST_RIDGE = 1e-2, 1e6
+
+Hessian = banded.Hessian | SparseHessian
+Factor = banded.Factor | SparseFactor
 
 
 class LatentMode(NamedTuple):
@@ -49,10 +53,17 @@ class Marginal:
         self._is_unused = self.is_empty
         if self.pattern and self.model.idle is not None:
             self._is_unused = self.apart(1.0 - self.model.idle)[1] == 0
-        if case.colouring:
-            self._seeds, self._entries = case.colouring.seeds(), case.colouring.entries(self.pattern)
         self._gradient = jax.jit(jax.value_and_grad(lambda latent, parameters: self.joint(parameters, latent)))
         self._height = jax.jit(self._height_and_expansion)
+
+    def log_constant(self) -> jax.Array:
+        """What minus a point's value lacks of the log marginal density."""
+        if not self.pattern:
+            return jnp.zeros(())
+        # Unused and whitened values have standard normal densities with no constant, which cancels theirs.
+        unused = 0 if self._is_unused is None else self._is_unused.sum()
+        whitened = self.model.coordinates(self.integration.target.whitened).sum()
+        return jnp.asarray(self.pattern.size - unused - whitened) * np.log(2 * np.pi) / 2
 
     def by_site(self, parameters: jax.Array, latent: jax.Array) -> Sites:
         free, pieces = self.model.free, split(parameters, self._parameters)
@@ -81,17 +92,9 @@ class Marginal:
     def expansion(self, parameters: jax.Array, latent: jax.Array) -> tuple[jax.Array, jax.Array, Hessian]:
         """The potential, and its gradient and Hessian in the latent values."""
         (potential, gradient), product = jax.linearize(lambda latent: self._gradient(latent, parameters), latent)
-        if not self.model.case.colouring:
-            return potential, gradient, Hessian.of(lambda seed: product(seed)[1], self.pattern)
-
-        def terms(latent: jax.Array) -> list[jax.Array]:
-            return self.model.terms(self.by_site(parameters, latent))
-
-        def bends(one: jax.Array, other: jax.Array) -> jax.Array:
-            return joined(jax.jvp(lambda latent: jax.jvp(terms, (latent,), (one,))[1], (latent,), (other,))[1])
-
-        entries, shares = self._entries
-        hessian = Hessian.of_entries(-shares * jax.vmap(bends)(*self._seeds), entries, self.pattern)
+        if not (colouring := self.model.case.colouring):
+            return potential, gradient, banded.Hessian.of(lambda seed: product(seed)[1], self.pattern)
+        hessian = colouring.hessian(lambda at: self.model.terms(self.by_site(parameters, at)), latent, self.pattern)
         return (
             potential,
             gradient,
@@ -99,7 +102,7 @@ class Marginal:
         )
 
     def factor(self, parameters: jax.Array, latent: jax.Array) -> Factor:
-        return Factor.of(self.expansion(parameters, latent)[2])
+        return self.expansion(parameters, latent)[2].factor()
 
     def solve(self, factor: Factor, vector: jax.Array) -> jax.Array:
         return self.pattern.join(factor.colour(factor.whiten(self.pattern.split(vector))))
@@ -113,7 +116,7 @@ class Marginal:
         """By Newton's method, with shorter steps where it overshoots and a ridge where it is not convex."""
         if self.integration.is_gaussian:
             potential, gradient, hessian = self.expansion(parameters, guess)
-            factor = Factor.of(hessian)
+            factor = hessian.factor()
             return LatentMode(guess, potential, factor, -self.solve(factor, gradient), jnp.zeros(()))
 
         @jax.jit
@@ -178,7 +181,7 @@ class Marginal:
     def _height_and_expansion(self, parameters: jax.Array, latent: jax.Array) -> tuple[jax.Array, Any]:
         """The marginal potential if these latent values are the mode; and the gradient and Hessian in them."""
         potential, gradient, hessian = self.expansion(parameters, latent)
-        factor = Factor.of(hessian)
+        factor = hessian.factor()
         if self.integration.points > 1:
             potential = self._by_quadrature(parameters, latent, factor, self.integration.points)
         # Where an SD is next to nothing, rounding could make a point look better than the maximum.
@@ -188,7 +191,7 @@ class Marginal:
     def error(self, parameters: jax.Array, latent: jax.Array, points: int) -> jax.Array:
         """Of Laplace's approximation to the potential at this latent mode, by quadrature."""
         potential, _, hessian = self.expansion(parameters, latent)
-        return potential - self._by_quadrature(parameters, latent, Factor.of(hessian), points)
+        return potential - self._by_quadrature(parameters, latent, hessian.factor(), points)
 
     def _by_quadrature(self, parameters: jax.Array, latent: jax.Array, factor: Factor, points: int) -> jax.Array:
         nodes, weights = np.polynomial.hermite_e.hermegauss(points)
@@ -222,11 +225,11 @@ def _positive_factor(hessian: Hessian, is_finite: jax.Array) -> tuple[Factor, ja
 
     def attempt(state: tuple[Factor, jax.Array]) -> tuple[Factor, jax.Array]:
         ridge = jnp.where(state[1] < 0, 0, jnp.maximum(4 * state[1], _LEAST_RIDGE))
-        return Factor.of(hessian.with_ridge(ridge)), ridge
+        return hessian.with_ridge(ridge).factor(), ridge
 
     def fails(state: tuple[Factor, jax.Array]) -> jax.Array:
         factor, ridge = state
         return (ridge < 0) | (is_finite & (ridge < _MOST_RIDGE) & ~factor.is_sound())
 
-    blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(Factor.of, hessian))
+    blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(hessian.factor))
     return jax.lax.while_loop(fails, attempt, (blank, -jnp.ones(())))

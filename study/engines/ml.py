@@ -18,6 +18,8 @@ from .curvature import Local, approximation_shift, local_summary
 from .lanes import lanes_for, over_lanes, rows_in, take
 from .model_checks import GeneralEngine
 from .modes import EXACT, Modes, find_limits, find_modes, is_minimum
+from .newton import Point
+from .normal_draws import draws_and_log_likelihood
 from .p_values import from_profile, tail_probability, wald
 from .structure import (
     Integration,
@@ -67,7 +69,22 @@ class MaximumLikelihood(GeneralEngine):
 
     def fit(self, target: Target, keys: jax.Array, data: Data) -> Estimates:
         bits = np.asarray(jax.random.key_data(keys))
-        return by_rows(self._groups(target, data), len(bits), lambda rows, group: self._fit(bits[rows], *group))
+        return by_rows(self._groups(target, data), len(bits), lambda rows, group: self._fit(bits[rows], *group)[0])
+
+    def fit_and_draws(
+        self, target: Target, key: jax.Array, data: Data, count: int
+    ) -> tuple[Estimates, dict[str, np.ndarray], float]:
+        """For one data set: the estimates, draws of every unobserved and deterministic site, and the log likelihood.
+
+        The first of the `count` draws is the estimate, with latent values at their mode. In the others, unbounded
+        parameters and latent values come from their joint normal approximation, given the bounded parameters.
+        """
+        bits = np.asarray(jax.random.key_data(key))[None]
+        ((_, (integration, cases)),) = self._groups(target, take(dict(data), None))
+        estimates, best, position = self._fit(bits, integration, cases)
+        drawn = over_lanes(draws_and_log_likelihood, (integration, count), cases, best, position, bits)
+        estimates, (sites, log_likelihood) = take((estimates, drawn), 0)
+        return estimates, sites, float(log_likelihood)
 
     def draws(self, target: Target, key: jax.Array, data: Data) -> None:
         return None
@@ -80,6 +97,7 @@ class MaximumLikelihood(GeneralEngine):
         if not 0 < size <= MOST_PARAMETERS:
             raise InputError(f"the {self.name} engine takes 1 to {MOST_PARAMETERS:,} parameters, not {size:,}")
         whole = Integration.of(replace(target, without_priors=parameters), survey, latent, max(self.points, 1))
+        whole = replace(whole, may_be_sparse=True)
         for rows, cases in cases_of(whole.target, data):
             for some, chosen in self._integrations(whole, survey, cases):
                 for alike, integration, placed in patterns_of(chosen, take(cases, some)):
@@ -113,7 +131,8 @@ class MaximumLikelihood(GeneralEngine):
                 )
             yield rows, some
 
-    def _fit(self, bits: np.ndarray, integration: Integration, cases: Case) -> Estimates:
+    def _fit(self, bits: np.ndarray, integration: Integration, cases: Case) -> tuple[Estimates, Point, np.ndarray]:
+        """The estimates, and the maximum and parameters behind them."""
         modes = find_modes(integration, cases, EXACT, self.starts, self.iterations)
         arrays = cases, modes.best, modes.rival.point, bits
         local = over_lanes(local_summary, (integration,), *arrays, most_in_call=256)
@@ -153,7 +172,7 @@ class MaximumLikelihood(GeneralEngine):
         is_elsewhere = (local.at_rival < lower - margin) | (local.at_rival > upper + margin)
         is_elsewhere &= ~survey.varies_with(survey.discrete)
         trouble[(trouble == Trouble.NONE) & modes.has_two[:, None] & is_as_good & is_elsewhere] = Trouble.MODES
-        return _by_site(survey, estimate, (sd, lower, upper, p_value), trouble)
+        return _by_site(survey, estimate, (sd, lower, upper, p_value), trouble), modes.best.point, local.position
 
     def _is_approximation_poor(self, integration: Integration, cases: Case, modes: Modes, local: Local) -> np.ndarray:
         """It is checked wherever quadrature is possible, unless `points` was chosen."""

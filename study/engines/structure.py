@@ -1,5 +1,6 @@
 """Which sites are latent, and which data sets share a structure and so their compiled code."""
 
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,20 +10,21 @@ import numpy as np
 
 from ..definition import Data
 from ..errors import InputError, require_known
-from .banded import Colouring, Pattern
+from .banded import Pattern
 from .base import Target
+from .colouring import Colouring
 from .density import is_gaussian
+from .find_colouring import Links, cheapest_colouring
 from .find_forest import find_forests
-from .find_pattern import Placement, cheapest_layout, is_banded, labels_of_terms, nested_layout
+from .find_pattern import Placement, cheapest_layout, is_banded, labels_of_terms
 from .lanes import over_lanes, put, rows_in, take
 from .survey import Survey, Unknown, coordinates_of, survey_of
 from .unconstrained import Case
 from .views import View, with_views
 
 _LEAST_ROWS_IN_A_VIEW = 12  # fewer could be regular by chance, and each view is compiled anew
-_LEAST_BORDER_TO_NEST = 64  # a shorter one costs little, and is the same in every replicate
 _LEAST_BLOCKS_WITH_BORDER = 64  # fewer are quicker to weigh as a whole
-_MOST_COLOURS = 8
+_MOST_COLOURS, _MOST_COLOURS_IF_SPARSE = 8, 24
 _ROWS_IN_A_CALL = 64
 
 
@@ -38,6 +40,8 @@ class Integration:
     pattern: Pattern | None = None
     is_gaussian: bool = False
     """Whether the latent values are sure to be normal given the parameters."""
+    may_be_sparse: bool = False
+    """Whether the pattern's lanes may be linked to each other, under a colouring that has a plan."""
 
     @classmethod
     def of(cls, target: Target, survey: Survey, latent: tuple[str, ...], points: int = 1) -> Integration:
@@ -143,31 +147,30 @@ def _refined(
 ) -> Iterator[tuple[np.ndarray, Pattern, np.ndarray, Colouring | None]]:
     """Rows, with their pattern, places and colouring. The last takes a border's place in the cost, where there is one.
 
-    A long border may also turn out to be nested in the lanes' blocks.
+    A long border may also turn out to be nested in the lanes' blocks, or sparse.
     """
     count, pattern = rows_in(cases), layout.pattern
     colours = layout.colours({name: site.shape for name, site in sites.items()}, integration.fixed_effects)
     number, is_coloured = colours.max() + 1, np.zeros(count, bool)
-    if pattern.lanes and pattern.steps == 1 and number <= _MOST_COLOURS and number * (number + 1) / 2 < pattern.cost:
-        labels = (np.where(colours == colour, np.arange(len(colours)), -1) for colour in range(number))
+    most = _MOST_COLOURS_IF_SPARSE if integration.may_be_sparse else _MOST_COLOURS
+    seeds = colours == np.arange(number)[:, None]
+    if pattern.lanes and pattern.steps == 1 and number <= most and number * (number + 1) / 2 < pattern.cost:
+        labels = np.where(seeds, np.arange(len(colours)), -1)
         found, is_mixed = zip(
             *(_labels_of_terms(integration, cases, len(colours), each) for each in labels), strict=True
         )
-        members, is_coloured = np.stack([np.hstack(each) for each in found], axis=1), ~np.any(is_mixed, axis=0)
-    layouts, is_nested = [layout] * count, ~coordinates_of(integration.fixed_effects, sites)
-    for row in np.flatnonzero(is_coloured & (pattern.border >= _LEAST_BORDER_TO_NEST)):
-        if 2 * (nested := nested_layout(is_nested, members[row])).pattern.cost <= pattern.cost:
-            layouts[row] = nested
-    kinds = [(each.pattern, has_colours) for each, has_colours in zip(layouts, is_coloured, strict=True)]
-    for kind in dict.fromkeys(kinds):
-        rows = np.flatnonzero([each == kind for each in kinds])
-        places, colouring = np.stack([layouts[row].places for row in rows]), None
-        if kind[1]:
-            in_place = np.full((len(rows), kind[0].size), -1)
-            np.put_along_axis(in_place, places, colours[None], axis=1)
-            placed = np.take_along_axis(places[:, None], members[rows], axis=2)
-            colouring = Colouring(in_place, np.where(members[rows] < 0, -1, placed))
-        yield rows, kind[0], places, colouring
+        members = [np.stack(each, axis=1, dtype=np.int32) for each in zip(*found, strict=True)]
+        is_coloured = ~np.any(is_mixed, axis=0)
+    if (rows := np.flatnonzero(~is_coloured)).size:
+        yield rows, pattern, np.tile(layout.places, (len(rows), 1)), None
+    is_last, kinds = coordinates_of(integration.fixed_effects, sites), defaultdict(list)
+    for row in np.flatnonzero(is_coloured):
+        links = Links(layout, seeds, is_last, [each[row] for each in members])
+        own, colouring = cheapest_colouring(links, integration.may_be_sparse)
+        kinds[own.pattern, *map(np.shape, jax.tree.leaves(colouring))].append((row, own.places, colouring))
+    for (pattern, *_), alike in kinds.items():
+        rows, places, colouring = jax.tree.map(lambda *each: np.stack(each), *alike)
+        yield rows, pattern, places, colouring
 
 
 def _labels_of_terms(integration: Integration, cases: Case, count: int, labels: np.ndarray) -> Any:

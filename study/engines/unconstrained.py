@@ -11,8 +11,8 @@ from numpyro.distributions import biject_to
 from numpyro.distributions.util import sum_rightmost
 
 from ..definition import Data
-from .banded import Colouring
 from .base import Target
+from .colouring import Colouring
 from .forest import Forest, Tables
 from .lanes import in_turn, lanes_for, numbers_in
 from .splitmix import fast_key

@@ -1,0 +1,44 @@
+"""Assemble the Hessian of crossed or nested effects from the terms of the density, a pair of colours at a time."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from .banded import Hessian, Pattern
+from .sparse import Elimination, SparseHessian
+from .views import sum_by
+
+Terms = Callable[[jax.Array], list[jax.Array]]
+
+
+class Colouring(NamedTuple):
+    """A few colours for latent values, such that no term of the density involves two values of one colour."""
+
+    seeds: Any
+    """(colour, value) which have each"""
+    entries: list[Any]
+    """For each array of terms, (pair of colours, term) where its second derivative is stored; -1 for nowhere.
+
+    There is one pair if no term of the array involves two values, as with independent effects' own densities.
+    """
+    plan: Elimination | None = None
+    """Where the Hessian is sparse."""
+
+    def hessian(self, terms: Terms, latent: jax.Array, pattern: Pattern) -> Hessian | SparseHessian:
+        """Of minus the sum of the terms."""
+
+        def bends(one: jax.Array, other: jax.Array) -> list[jax.Array]:
+            return jax.jvp(lambda latent: jax.jvp(terms, (latent,), (one,))[1], (latent,), (other,))[1]
+
+        seeds = self.seeds.astype(float)
+        alone = bends(*[seeds.sum(0)] * 2)
+        paired = jax.vmap(jax.vmap(bends, (None, 0)), (0, None))(seeds, seeds)
+        values = [
+            own if len(entries) == 1 else jnp.concatenate([row[colour:] for colour, row in enumerate(square)]).ravel()
+            for own, square, entries in zip(alone, paired, self.entries, strict=True)
+        ]
+        places = jnp.concatenate([entries.ravel() for entries in self.entries]) + 1
+        upper = -sum_by(jnp.concatenate(values), places, (self.plan or pattern).stored + 1)[1:]
+        return SparseHessian(self.plan, upper) if self.plan else Hessian.of_entries(upper, pattern)
