@@ -95,6 +95,8 @@ def _own_cost(shape: tuple[int, ...], axes: _Axes, order: int) -> int:
 def _lines_up(shape: tuple[int, ...], axes: _Axes, lead_shape: tuple[int, ...], lead: _Axes) -> bool:
     if [shape[axis] for axis in axes.lanes] != [lead_shape[axis] for axis in lead.lanes]:
         return False
+    if axes == ((), None):  # all in one block, which saves nothing unless there is room in the lead's
+        return math.prod(shape) <= _own_cost(lead_shape, lead, max(_ORDERS))
     return axes.time is None or (lead.time is not None and shape[axes.time] >= lead_shape[lead.time] - max(_ORDERS))
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from . import banded
 from .density import Density
 from .newton import Point, derivatives, finite_point
-from .sparse import SparseFactor, SparseHessian
+from .sparse import Determinant, SparseFactor, SparseHessian
 from .structure import Integration
 from .unconstrained import Case, Sites, joined, split
 from .views import pick, sum_by
@@ -154,39 +154,52 @@ class Marginal:
             return derivatives(self.model.potential, parameters)
         mode = self.mode(parameters, self.predicted(near, parameters), _EXACT, _MOST_ITERATIONS)
         latent = mode.values + mode.step
-        multiplier = None
-        if self.integration.is_gaussian:
-            factor = mode.factor
-        else:
-            slope, factor = self.latent_slope(parameters, latent)
+        factor, multiplier, determinant = mode.factor, None, None
+        if isinstance(factor, SparseFactor):
+            determinant = Determinant.of(factor if self.integration.is_gaussian else self.factor(parameters, latent))
+        if not self.integration.is_gaussian:
+            slope, factor = self.latent_slope(parameters, latent, determinant)
             multiplier = self.solve(factor, slope)
 
-        def lagrangian(parameters: jax.Array, latent: jax.Array) -> jax.Array:
-            value, (gradient, _) = self._height(parameters, latent)
-            return value if multiplier is None else value - (multiplier * gradient).sum()
+        def lagrangian(parameters: jax.Array, latent: jax.Array) -> tuple[jax.Array, jax.Array | None]:
+            value, (gradient, _, entries) = self._height(parameters, latent, determinant)
+            return value if multiplier is None else value - (multiplier * gradient).sum(), entries
 
         pulls = jax.jacfwd(lambda parameters: self._gradient(latent, parameters)[1])(parameters)
         drift = -jax.vmap(partial(self.solve, factor))(pulls.T)
-        along = partial(jax.jvp, jax.value_and_grad(lagrangian, argnums=(0, 1)), (parameters, latent))
-        (value, slopes), (_, bends) = jax.vmap(along, out_axes=(None, 0))((jnp.eye(parameters.size), drift))
+        along = partial(jax.jvp, jax.value_and_grad(lagrangian, argnums=(0, 1), has_aux=True), (parameters, latent))
+        at_point, changes = jax.vmap(along, out_axes=(None, 0))((jnp.eye(parameters.size), drift))
+        ((value, _), slopes), ((_, of_entries), bends) = at_point, changes
         hessian = bends[0] + bends[1] @ drift.T
+        if determinant:
+            hessian += determinant.bends(of_entries)
         value = jnp.where(mode.decrement < _NEAR, value, jnp.inf)
         return finite_point(Point(parameters, latent, drift, value, slopes[0], (hessian + hessian.T) / 2))
 
-    def latent_slope(self, parameters: jax.Array, latent: jax.Array) -> tuple[jax.Array, Factor]:
+    def latent_slope(
+        self, parameters: jax.Array, latent: jax.Array, determinant: Determinant | None = None
+    ) -> tuple[jax.Array, Factor]:
         """How the marginal potential changes with the latent values that are taken for the mode; and the factor."""
-        slope, (_, factor) = jax.grad(self._height, argnums=1, has_aux=True)(parameters, latent)
+        slope, (_, factor, _) = jax.grad(self._height, argnums=1, has_aux=True)(parameters, latent, determinant)
         return slope, factor
 
-    def _height_and_expansion(self, parameters: jax.Array, latent: jax.Array) -> tuple[jax.Array, Any]:
-        """The marginal potential if these latent values are the mode; and the gradient and Hessian in them."""
+    def _height_and_expansion(
+        self, parameters: jax.Array, latent: jax.Array, determinant: Determinant | None
+    ) -> tuple[jax.Array, Any]:
+        """The marginal potential if these latent values are the mode; and the gradient, factor and any sparse entries.
+
+        A sparse Hessian's `determinant` is found beforehand, and is taken as linear in those entries.
+        """
         potential, gradient, hessian = self.expansion(parameters, latent)
-        factor = hessian.factor()
+        factor, entries = determinant.factor if determinant else hessian.factor(), None
+        if determinant:
+            entries = hessian.entries
+            potential += (determinant.slopes * (entries - jax.lax.stop_gradient(entries))).sum()
         if self.integration.points > 1:
             potential = self._by_quadrature(parameters, latent, factor, self.integration.points)
         # Where an SD is next to nothing, rounding could make a point look better than the maximum.
         doubt = jnp.maximum(jax.lax.stop_gradient(factor).rounding(jax.lax.stop_gradient(hessian)) - _NEAR, 0)
-        return potential + factor.half_log_determinant() + doubt, (gradient, factor)
+        return potential + factor.half_log_determinant() + doubt, (gradient, factor, entries)
 
     def error(self, parameters: jax.Array, latent: jax.Array, points: int) -> jax.Array:
         """Of Laplace's approximation to the potential at this latent mode, by quadrature."""

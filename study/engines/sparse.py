@@ -15,6 +15,7 @@ from .roots import inverse_root
 from .views import pick
 
 WIDTH = 256
+_IN_BOUNDS: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 
 
 class Elimination(NamedTuple):
@@ -46,7 +47,8 @@ class Elimination(NamedTuple):
 
     def split(self, entries: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
         diagonal, links, corner = jnp.split(entries, np.cumsum([len(self.rounds), self.rows.size]))
-        return diagonal, links.reshape(self.rows.shape), corner.reshape(self.corner, self.corner)
+        upper = corner.reshape(self.corner, self.corner)
+        return diagonal, links.reshape(self.rows.shape), upper + upper.T * (1 - np.eye(self.corner))
 
 
 class SparseHessian(NamedTuple):
@@ -77,12 +79,11 @@ class SparseHessian(NamedTuple):
 
         plan = self.plan
         pivots, links, corner = plan.split(jax.lax.fori_loop(0, plan.update_chunks, update, self.entries))
-        corner = corner + corner.T * (1 - np.eye(len(corner)))
         return SparseFactor(self, pivots, links / pick(pivots, plan.columns), inverse_root(corner[..., None])[..., 0])
 
 
 class SparseFactor(NamedTuple):
-    """The Cholesky factor L, as in `banded.Factor`. Only its determinant can be differentiated in reverse."""
+    """The Cholesky factor L, as in `banded.Factor`. JAX cannot differentiate its loops in reverse."""
 
     hessian: SparseHessian
     pivots: jax.Array
@@ -97,7 +98,7 @@ class SparseFactor(NamedTuple):
         return jnp.isfinite(self.inverse_diagonal().sum())
 
     def half_log_determinant(self) -> jax.Array:
-        return _half_log_determinant(self)
+        return -jnp.log(self.inverse_diagonal()).sum()
 
     def rounding(self, hessian: SparseHessian) -> jax.Array:
         """A generous bound on the error of that, from the digits that cancelled in each pivot."""
@@ -128,30 +129,48 @@ class SparseFactor(NamedTuple):
         return cells.reshape(parts[0].shape), corner
 
 
-@jax.custom_jvp
-def _half_log_determinant(factor: SparseFactor) -> jax.Array:
-    return -jnp.log(factor.inverse_diagonal()).sum()
+class Determinant(NamedTuple):
+    """The derivatives of a factor's half log determinant, in the stored entries of its Hessian."""
 
+    factor: SparseFactor
+    slopes: jax.Array
 
-@_half_log_determinant.defjvp
-def _half_log_determinant_jvp(primals: tuple[SparseFactor], tangents: tuple[SparseFactor]) -> tuple[Any, Any]:
-    """JAX cannot reverse a loop whose length is data."""
-    return _half_log_determinant(*primals), (_selected_inverse(*primals) * tangents[0].hessian.entries).sum() / 2
+    @classmethod
+    def of(cls, factor: SparseFactor) -> Determinant:
+        """The slopes are the inverse Hessian's entries, halved on its diagonal. This is Takahashi's recursion."""
+        plan, cells = factor.hessian.plan, len(factor.pivots)
 
+        def update(step: jax.Array, slopes: jax.Array) -> jax.Array:
+            indices = plan.updates[plan.update_chunks - 1 - step]
+            (one, other), known = pick(factor.links.ravel(), indices[1:3] - cells), pick(slopes, indices[3])
+            return _added(slopes, indices[:3], known * jnp.stack([one * other, -other, -one]))
 
-def _selected_inverse(factor: SparseFactor) -> jax.Array:
-    """The inverse Hessian's stored entries, twice over if off the diagonal, by Takahashi's recursion."""
-    plan, cells = factor.hessian.plan, len(factor.pivots)
+        corner = factor.corner_inverse.T @ factor.corner_inverse * (1 - np.eye(plan.corner) / 2)
+        start = jnp.concatenate([0.5 / factor.pivots, jnp.zeros(plan.rows.size), corner.ravel()])
+        return cls(factor, jax.lax.fori_loop(0, plan.update_chunks, update, start))
 
-    def update(step: jax.Array, inverse: jax.Array) -> jax.Array:
-        indices = plan.updates[plan.update_chunks - 1 - step]
-        (one, other), known = pick(factor.links.ravel(), indices[1:3] - cells), pick(inverse, indices[3])
-        return _added(inverse, indices[:3], known * jnp.stack([one * other, -other, -one]))
+    def bends(self, changes: jax.Array) -> jax.Array:
+        """The second derivatives as the entries move along straight lines, (direction, entry).
 
-    corner = factor.corner_inverse.T @ factor.corner_inverse * (2 - np.eye(plan.corner))
-    start = jnp.concatenate([1 / factor.pivots, jnp.zeros(plan.rows.size), corner.ravel()])
-    return jax.lax.fori_loop(0, plan.update_chunks, update, start)
+        Each update adds its own, weighted by the slope in what it changes. That saves a second pass backwards.
+        """
+        (plan, _), pivots, links, corner_inverse = self.factor
+
+        def update(chunk: jax.Array, state: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+            (changes, total), indices = state, plan.updates[chunk]
+            one, other = pick(links.ravel(), indices[1:3] - len(pivots))[..., None]
+            of_pivot, of_one, of_other = changes.at[indices[:3]].get(**_IN_BOUNDS)
+            of_one, weight = of_one - one * of_pivot, pick(self.slopes, indices[3]) / pick(pivots, indices[0])
+            total += (weight[:, None] * of_one).T @ (of_other - other * of_pivot)
+            return _added(changes, indices[3], -of_one * other - of_other * one), total
+
+        state = changes.T, jnp.zeros((len(changes), len(changes)))
+        changes, total = jax.lax.fori_loop(0, plan.update_chunks, update, state)
+        of_pivots, _, of_corner = jax.vmap(plan.split, 1)(changes)
+        of_corner = corner_inverse @ of_corner @ corner_inverse.T
+        relative = jnp.hstack([of_pivots / pivots, of_corner.reshape(len(of_corner), -1)])
+        return -(total + total.T + relative @ relative.T / 2)
 
 
 def _added(vector: jax.Array, index: jax.Array, values: jax.Array) -> jax.Array:
-    return vector.at[index].add(values, mode="promise_in_bounds", wrap_negative_indices=False)
+    return vector.at[index].add(values, **_IN_BOUNDS)
