@@ -14,7 +14,7 @@ def preset_for(source: Any) -> str | None:
         return {"CountFit": "counts", "TrackFit": "movement"}.get(type(source).__name__)
     if not Path(source, "parameters.csv").is_file():
         return None
-    return "movement" if Path(source, "locations.csv").is_file() else "counts"
+    return "movement" if Path(source, "states.csv").is_file() else "counts"
 
 
 def plan(design: Any, /, *overrides: str, **options: Any) -> Plan:

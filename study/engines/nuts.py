@@ -59,17 +59,23 @@ class Nuts(GeneralEngine):
     ) -> tuple[Estimates, Any, dict[str, np.ndarray]]:
         """Both, for one data set, from one run; and the sampler's statistics, under ArviZ's names."""
         bits, ((_, cases),) = np.asarray(jax.random.key_data(key))[None], cases_of(target, take(dict(data), None))
-        estimates, positions, statistics = self.sample(target, bits, cases)
-        return take((estimates, sites_by_chain(sites, target, positions, bits, cases), statistics), 0)
+        estimates, _, draws, statistics = take(self.sample(target, bits, cases, sites=sites), 0)
+        return estimates, draws, statistics
 
     def sample(
-        self, target: Target, bits: np.ndarray, cases: Case, starts: np.ndarray | None = None
-    ) -> tuple[Estimates, np.ndarray, dict[str, np.ndarray]]:
-        """Estimates, the positions behind them (data set, chain, draw, coordinate), and each draw's statistics.
+        self,
+        target: Target,
+        bits: np.ndarray,
+        cases: Case,
+        starts: np.ndarray | None = None,
+        sites: Any = reported_sites,
+    ) -> tuple[Estimates, np.ndarray, dict[str, np.ndarray], dict[str, np.ndarray]]:
+        """Estimates; and the positions (data set, chain, draw, coordinate), `sites` and statistics behind them.
 
         starts: (data set, chain, coordinate), or NaN.
         """
-        size = sum(site.size for site in survey_of(target, take(cases.data, 0)).continuous.values())
+        survey = survey_of(target, take(cases.data, 0))
+        size = sum(site.size for site in survey.continuous.values())
         if not size:
             raise InputError("the model has no continuous parameter to estimate")
         cases, rows = Case(cases.data, cases.views, cases.forest), np.arange(len(bits))
@@ -80,12 +86,13 @@ class Nuts(GeneralEngine):
         for attempt in range(self.attempts):
             run = chains.continued(run, acceptance, attempt)
             positions = chains.written(run).copy()
-            quantities = sites_by_chain(reported_sites, target, positions, chains.bits, chains.cases)
+            draws = sites_by_chain(sites, target, positions, chains.bits, chains.cases)
+            quantities = {name: draws[name].astype(float, copy=False) for name in sorted(survey.reported)}
             estimates = self._summarise(run, quantities, target.medians)
             if attempt == 0:
-                latest = estimates, positions, _statistics(run)
+                latest = estimates, positions, draws, _statistics(run)
             else:
-                put(latest, rows, (estimates, positions, _statistics(run)))
+                put(latest, rows, (estimates, positions, draws, _statistics(run)))
             again = np.isfinite(run.potentials).all((1, 2)) & ~_all_converged(estimates)
             if not again.any():
                 break

@@ -223,5 +223,5 @@ def every_site(target: Target, positions: jax.Array, bits: jax.Array, case: Case
 
 def modest_sites(target: Target, positions: jax.Array, bits: jax.Array, case: Case) -> Sites:
     """The quantities, and every other site that is not huge."""
-    sites = every_site(target, positions, bits, case).items()
-    return {name: site for name, site in sites if name in target.quantities or site.size <= _MOST_NUMBERS_A_SITE}
+    sites, reported = every_site(target, positions, bits, case).items(), survey_of(target, case.data).reported
+    return {name: site for name, site in sites if name in reported or site.size <= _MOST_NUMBERS_A_SITE}

@@ -60,10 +60,11 @@ def sample_effects(data: MixedData) -> Effects:
         if guide is None:
             shape = len(roots[number]), form.groups[number].levels
             standard = numpyro.sample(f"raw_effects_{number}", dist.Normal(0, 1).expand(shape))
-            by_level.append(sum(roots[number][:, column, None] * standard[column] for column in range(shape[0])))
+            effects = sum(roots[number][:, column, None] * standard[column] for column in range(shape[0]))
         else:
-            by_level.append(_guided_effects(number, group, roots[number], guide.groups[number], linear - rough))
+            effects = _guided_effects(number, group, roots[number], guide.groups[number], linear - rough)
             rough += _in_rows(group, [column.effect for column in guide.groups[number]])
+        by_level.append(numpyro.deterministic(f"effects_{number}", effects))
         linear += _in_rows(group, by_level[-1])
     return Effects(coefficients, roots, by_level, linear)
 

@@ -53,7 +53,8 @@ def mixed_model(data: MixedData) -> Drawn:
     return Drawn(Partition(data, effects, scatter, explained, zero_coefficients), line)
 
 
-def _drawn(key: jax.Array, data: MixedData, parameters: Mapping[str, Any]) -> Drawn:
+def drawn_at(key: jax.Array, data: MixedData, parameters: Mapping[str, Any]) -> Drawn:
+    """Any site that is not among the `parameters` comes from its prior."""
     plain = data._replace(guide=None).with_form(has_latent_rows=False, has_integrated_group=False)
     with handlers.block(), handlers.seed(rng_seed=key), handlers.substitute(data=dict(parameters)):
         return mixed_model(plain)
@@ -61,13 +62,13 @@ def _drawn(key: jax.Array, data: MixedData, parameters: Mapping[str, Any]) -> Dr
 
 def reported_at(data: MixedData, parameters: Mapping[str, Any]) -> dict[str, jax.Array]:
     """For a population whose covariates are exactly those of the data."""
-    return _drawn(jax.random.key(0), data, {**parameters, POPULATION: 0.0}).reported()
+    return drawn_at(jax.random.key(0), data, {**parameters, POPULATION: 0.0}).reported()
 
 
 def simulate(key: jax.Array, data: MixedData, parameters: Mapping[str, Any]) -> tuple[MixedData, Drawn]:
-    """A new response and outcome, from new effects. Any parameter that is not given comes from its prior."""
+    """A new response and outcome, from new effects."""
     of_sites, of_responses, of_outcomes = jax.random.split(key, 3)
-    drawn = _drawn(of_sites, data, parameters)
+    drawn = drawn_at(of_sites, data, parameters)
     effects, scatter, line = drawn.partition.effects, drawn.partition.scatter, drawn.line
     if not (line and data.outcome and data.form.outcome):
         return data._replace(response=drawn.responses().sample(of_responses)), drawn

@@ -168,21 +168,16 @@ class Partition:
                 reported[f"{name}_{scale}"] = jnp.ones_like(share) if is_all and scale in SCALES[1:3] else share
         return reported
 
-    @property
-    def stretch(self) -> Any:
-        """One unit of the linear predictor, in the user's."""
-        return self.data.units.size if isinstance(self.data.form.family.link, Identity) else 1.0
-
     def _coefficients(self) -> dict[str, jax.Array]:
         units, coefficients = self.data.units, self.effects.coefficients
         origin = jnp.log(units.size / units.exposure) if isinstance(self.data.form.family.link, Log) else units.origin
-        coefficients = (self.stretch * coefficients).at[0].add(self.scatter.shift + origin)
+        coefficients = (self.data.stretch * coefficients).at[0].add(self.scatter.shift + origin)
         return {"coefficient": self.data.fixed.to_coefficients @ coefficients}
 
     def _of_groups(self) -> dict[str, jax.Array]:
         found: dict[str, list[jax.Array]] = {"group_sd": [], "slope_sd": [], "correlation": []}
         for root, group, form in zip(self.effects.roots, self.data.groups, self.data.form.groups, strict=True):
-            rows = self.stretch * (root if group.columns is None else group.to_coefficients @ root)
+            rows = self.data.stretch * (root if group.columns is None else group.to_coefficients @ root)
             named = dict(zip(form.columns, rows, strict=True))
             sds = {name: jnp.sqrt(row @ row) for name, row in named.items()}
             for name, sd in sds.items():
@@ -190,7 +185,7 @@ class Partition:
             found["correlation"] += [named[one] @ named[other] / (sds[one] * sds[other]) for one, other in form.pairs]
         reported = {name: jnp.stack(values) for name, values in found.items() if values}
         if np.size(self.among):
-            reported["group_variance"] = self.stretch**2 * self.among
+            reported["group_variance"] = self.data.stretch**2 * self.among
             if isinstance(self.data.form.family.link, Log):
                 reported["cv_b"] = jnp.sqrt(self.among)
         return reported

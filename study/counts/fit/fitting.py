@@ -21,7 +21,7 @@ from ...mixed.variance import POPULATION
 from ..data.posing import CountData
 from .checks import Replicates
 from .curves import Curves, curves_for
-from .model import ALONG, REPORTED, Prediction, fitted_model, predicted, replicated
+from .model import ALONG, REPORTED, Prediction, fitted_model, kept_sites, predicted, replicated
 
 _REPLICATES, _LIKELIHOOD_DRAWS = 400, 1000
 _MOST_NUMBERS = 2**24  # in an array of draws by rows
@@ -52,8 +52,7 @@ class Fitted(NamedTuple):
     along: Curves
     curves: Curves
     prediction: Prediction
-    """For every `stride`th draw of each chain, in the user's units."""
-    stride: int
+    """In the user's units. Where there are many rows, it is for only some of each chain's draws."""
     replicates: Replicates
 
 
@@ -67,7 +66,7 @@ def fit(design: CountData, engine: Nuts | MaximumLikelihood, priors: Priors, see
         data = data._replace(guide=fit_roughly(data))
         arguments = {"data": data, "along": along.points}
         with every_core():
-            estimates, draws, statistics = engine.fit_and_draws(_target(arguments), of_fit, arguments)
+            estimates, draws, statistics = engine.fit_and_draws(_target(arguments), of_fit, arguments, kept_sites)
     else:
         estimates, draws, likelihood = _by_likelihood(engine, of_fit, {"data": data, "along": along.points})
     if (estimates[f"{REPORTED}coefficient"].trouble == Trouble.IMPOSSIBLE).any():
@@ -75,10 +74,8 @@ def fit(design: CountData, engine: Nuts | MaximumLikelihood, priors: Priors, see
 
     terms = (term for formula in design.request.model.formulas for term in formula.fixed)
     curves = curves_for(design, data, list(dict.fromkeys(name for term in terms for name in sorted(term.columns))))
-    prediction, stride, replicates = _predictions(data, curves, draws, fast_key(jax.random.key_data(of_replicates)))
-    return Fitted(
-        engine.name, data, estimates, draws, statistics, likelihood, along, curves, prediction, stride, replicates
-    )
+    prediction, replicates = _predictions(data._replace(guide=None), curves, draws, of_replicates)
+    return Fitted(engine.name, data, estimates, draws, statistics, likelihood, along, curves, prediction, replicates)
 
 
 def _target(arguments: dict[str, Any]) -> Target:
@@ -110,8 +107,7 @@ def _by_likelihood(
     sizes = {name: site.size for name, site in survey.unknowns.items() if name not in data.form.latent_sites}
     maximum += _change_of_units(data).sum() - sizes.pop(POPULATION, 0) * norm.logpdf(0)
     if isinstance(engine, Reml) and len(sizes) > 1:  # the coefficients were integrated over in other coordinates
-        stretch = data.units.size if data.form.family.link.name == "identity" else 1
-        maximum += np.linalg.slogdet(stretch * data.fixed.to_coefficients)[1]
+        maximum += np.linalg.slogdet(data.stretch * data.fixed.to_coefficients)[1]
     return estimates, take(draws, None), Likelihood(float(maximum), sum(sizes.values()), max(engine.points, 1))
 
 
@@ -123,10 +119,10 @@ def _change_of_units(data: MixedData) -> np.ndarray:
 
 def _predictions(
     data: MixedData, curves: Curves, draws: dict[str, np.ndarray], key: jax.Array
-) -> tuple[Prediction, int, Replicates]:
+) -> tuple[Prediction, Replicates]:
     (chains, length), rows, units = draws["coefficients"].shape[:2], len(data.response), data.units
     stride = -(-chains * length * rows // (2 * _MOST_NUMBERS))
-    needed = (name for name in draws if not name.startswith((REPORTED, ALONG, "effects_", "raw_own")))
+    needed = (name for name in draws if not name.startswith((REPORTED, ALONG, "raw_")))
     pooled = {name: np.concatenate(draws[name][:, ::stride]) for name in needed}
     log_likelihood, mean, at_points = take(predicted(data, curves.points, pooled), slice(None))
 
@@ -134,8 +130,8 @@ def _predictions(
     spread = np.linspace(len(mean) - 1, 1, count).astype(int)
     chosen = np.append(spread, spread[:1].repeat(count))
     simulated = units.origin + units.size * np.asarray(
-        replicated(data, jax.random.split(key, 2 * count), pooled, chosen)
+        replicated(data, jax.random.split(fast_key(jax.random.key_data(key)), 2 * count), pooled, chosen)
     )
     mean, at_points = (None if each is None else units.origin + units.size * each for each in (mean, at_points))
     prediction = Prediction(log_likelihood + _change_of_units(data).astype(np.float32), mean, at_points)
-    return prediction, stride, Replicates(simulated[:count], prediction.mean[spread], simulated[count:])
+    return prediction, Replicates(simulated[:count], prediction.mean[spread], simulated[count:])

@@ -8,10 +8,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
-from numpyro import handlers
 
+from ...engines.unconstrained import every_site
 from ...mixed.data import MixedData
-from ...mixed.model import Drawn, mixed_model
+from ...mixed.model import Drawn, drawn_at, mixed_model
 from ...mixed.variance import Points
 
 REPORTED = "reported "
@@ -24,17 +24,18 @@ def fitted_model(data: MixedData, along: Points | None = None) -> None:
     drawn = mixed_model(data)
     for name, value in drawn.reported().items():
         numpyro.deterministic(REPORTED + name, value)
-    partition = drawn.partition
-    for number, (by_level, group) in enumerate(zip(partition.effects.by_level, data.groups, strict=True)):
-        named = by_level if group.columns is None else group.to_coefficients @ by_level
-        numpyro.deterministic(f"effects_{number}", partition.stretch * named)
     if along is not None:
-        numpyro.deterministic(ALONG, partition.repeatability_at(along))
+        numpyro.deterministic(ALONG, drawn.partition.repeatability_at(along))
 
 
 def parameters_in(draws: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
     """The sites from which the model can be simulated, whatever coordinates it was fitted in."""
     return {name: values for name, values in draws.items() if name.startswith(_PARAMETERS)}
+
+
+def kept_sites(*arguments: Any) -> dict[str, jax.Array]:
+    """All but the raw coordinates."""
+    return {name: draws for name, draws in every_site(*arguments).items() if not name.startswith("raw_")}
 
 
 class Prediction(NamedTuple):
@@ -47,8 +48,7 @@ class Prediction(NamedTuple):
 
 
 def _at(data: MixedData, draw: Mapping[str, jax.Array]) -> Drawn:
-    with handlers.substitute(data=dict(draw)):
-        return mixed_model(data.with_form(has_latent_rows=False))
+    return drawn_at(jax.random.key(0), data, draw)
 
 
 @jax.jit

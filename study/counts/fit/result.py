@@ -1,5 +1,6 @@
 """A fit of a user's counts: its tables and its checks."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
@@ -12,6 +13,7 @@ from ...engines.diagnostics import REAL_DATA
 from ...io.numbers import significant
 from ...io.posterior import posterior_tree
 from ...mixed.data import INTERCEPT, Form
+from ...mixed.design import Grouping
 from ...mixed.families import Gamma
 from ...mixed.priors import Priors
 from ..data.posing import CountData
@@ -80,13 +82,10 @@ class CountFindings:
         means = summary(fit.prediction.mean[:: -(-len(fit.prediction.mean) // _MOST_DRAWS_KEPT)])
         fitted = {"row": data.table.index, "response": data.response, "fitted": means.pop("estimate"), **means}
         effects = [
-            pd.DataFrame({"group": group.name, "level": group.labels, "term": column, **summary(values)})
-            for number, group in enumerate(data.groups)
-            for column, values in zip(
-                form.groups[number].columns,
-                np.concatenate(fit.draws[f"effects_{number}"][:, ::4]).swapaxes(0, 1),
-                strict=True,
+            pd.DataFrame(
+                {"group": group.name, "level": group.labels, "term": term, **summary(np.concatenate(draws[:, ::4]))}
             )
+            for group, term, draws in _effects(data, fit)
         ]
         pooled = {name: np.concatenate(values) for name, values in parameters_in(fit.draws).items()}
         kept = slice(None, None, -(-len(pooled["coefficients"]) // _MOST_DRAWS_KEPT)) if is_sampled else slice(1)
@@ -237,6 +236,15 @@ def _rows(data: CountData, form: Form, name: str, estimate: Estimate) -> pd.Data
     return pd.DataFrame({"quantity": name, "unit": units, **fields, "status": status, "p_value": p_value})
 
 
+def _effects(data: CountData, fit: Fitted) -> Iterator[tuple[Grouping, str, np.ndarray]]:
+    """Each group's random intercept and slopes (chain, draw, level), in the user's units."""
+    for number, group in enumerate(data.groups):
+        draws = fit.data.stretch * fit.draws[f"effects_{number}"]
+        draws = group.slopes.to_coefficients @ draws if group.slopes else draws
+        for place, term in enumerate(fit.data.form.groups[number].columns):
+            yield group, term, draws[:, :, place]
+
+
 def _along(data: CountData, fit: Fitted) -> pd.DataFrame:
     if not fit.along.points:
         return pd.DataFrame()
@@ -254,11 +262,10 @@ def _posterior(data: CountData, fit: Fitted) -> xr.DataTree:
     form, chains = fit.data.form, len(fit.draws["coefficients"])
     kept = {name.removeprefix(REPORTED): values for name, values in fit.draws.items() if name.startswith(REPORTED)}
     axes = {name: form.units(name) for name, values in kept.items() if values.ndim > 2}
-    for number, group in enumerate(data.groups):
+    for group, term, draws in _effects(data, fit):
         label = group.name.replace("/", "_")  # which NetCDF would take for a path
-        for place, column in enumerate(form.groups[number].columns):
-            name = f"effect_{label}" + ("" if column == INTERCEPT else f"_{column.replace('/', '_')}")
-            kept[name], axes[name] = fit.draws[f"effects_{number}"][:, :, place], (f"level_{label}", group.labels)
+        name = f"effect_{label}" + ("" if term == INTERCEPT else f"_{term.replace('/', '_')}")
+        kept[name], axes[name] = draws, (f"level_{label}", group.labels)
     dims = {name: [axis] for name, (axis, _) in axes.items()} | {"response": ["row"]}
     coords = dict(axes.values()) | {"row": data.table.index.to_numpy()}
     pointwise = {"response": fit.prediction.log_likelihood.reshape(chains, -1, len(data.response))}

@@ -116,8 +116,7 @@ class Population:
         direction = np.linalg.inv(to_coefficients)[:, number]
         if INTERCEPT in self.data.form.terms:
             direction[0] = 0
-        stretch = self.data.units.size if isinstance(self.data.form.family, Gaussian) else 1
-        change = np.outer((effect - self.reported()["coefficient"][:, number]) / stretch, direction)
+        change = np.outer((effect - self.reported()["coefficient"][:, number]) / self.data.stretch, direction)
         return replace(self, parameters=self.parameters | {"coefficients": self.parameters["coefficients"] + change})
 
     def stating(self, question: Question, stated: Mapping[str, float], rates: np.ndarray | None) -> Population:
