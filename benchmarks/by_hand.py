@@ -21,7 +21,8 @@ from peers import counts_nuts
 import study
 from study import Model
 from study.counts import STUDY
-from study.counts.plan.simulation import count_study
+from study.counts.plan.problem import stated_study
+from study.counts.plan.question import CountScenario
 from study.engines import Laplace, MaximumLikelihood
 
 ML = MaximumLikelihood(starts=1, points=1, intervals="wald")
@@ -72,10 +73,12 @@ if __name__ == "__main__":
 
     generator = np.random.default_rng(0)
     rates = np.exp(2 + generator.normal(0, 0.3, (60, 1, 32)) + generator.normal(0, 0.3, (60, 4, 32)))
-    sets = [{"count": generator.poisson(rate), "watched": np.ones(rate.shape, bool)} for rate in rates]
+    sets = [{"count": generator.poisson(rate)} for rate in rates]
     plain = Model(repeated, ML, quantities=["sd_among"], integrate=["among", "within"])
-    planners = count_study("repeatability", {}, "ml").methods["repeatability"]
-    compare("a plan's fit", timed(planners, sets), timed(plain, sets))
+    planners = stated_study("repeatability", CountScenario(rate=1, cv=1, repeatability=0.5))
+    entries = planners.simulate(jax.random.key(0), 32, 4, 32, 4)[0]
+    padded = [jax.tree.map(np.asarray, entries | {"response": 1.0 * each["count"].ravel()}) for each in sets]
+    compare("a plan's fit", timed(planners.methods["fit"], padded), timed(plain, sets))
 
     rows = counts_fit.simulate(1500)
     with tempfile.TemporaryDirectory() as folder:

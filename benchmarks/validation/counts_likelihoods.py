@@ -84,9 +84,7 @@ def compared(case):
 
 
 if __name__ == "__main__":
-    print(
-        "| Case | Converged | Log likelihood | Less glmmTMB's | Coefficients, in SEs | SEs | Others | Seconds |"
-    )
+    print("| Case | Converged | Log likelihood | Less glmmTMB's | Coefficients, in SEs | SEs | Others | Seconds |")
     for case in sys.argv[1:] or CASES:
         began = time.process_time()
         fit, both = compared(case)

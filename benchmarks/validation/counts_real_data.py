@@ -3,11 +3,8 @@
 Usage: python benchmarks/validation/counts_real_data.py [glmmtmb] [lendvai]      (needs ../shared, and R with glmmTMB)
 """
 
-import io
-import re
-import subprocess
+import runpy
 import sys
-import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +13,6 @@ import pandas as pd
 import study
 
 SHARED = Path(__file__).parents[3] / "shared"
-R_FAMILIES = {"poisson_lognormal": "poisson", "negative_binomial": "nbinom2", "tweedie": "tweedie"}
 
 
 def lendvai(bins):
@@ -29,20 +25,8 @@ def lendvai(bins):
 
 def beside_glmmtmb(table, formula, family):
     fit = study.fit_counts(table, formula, family=family)
-    with tempfile.TemporaryDirectory() as folder:
-        table.to_csv(f"{folder}/data.csv", index=False)
-        r_formula = formula + ("" if family == "negative_binomial" else " + (1|row)")
-        script = Path(__file__).parents[1] / "peers/counts_glmmtmb.R"
-        printed = subprocess.check_output(
-            ["Rscript", script, f"{folder}/data.csv", r_formula, R_FAMILIES[family]], text=True
-        )
-    theirs = pd.read_csv(io.StringIO(printed))
-    ours = fit.parameters.query("quantity in ('coefficient', 'cv_b', 'sigma', 'dispersion', 'power')")
-    names = ours["unit"].where(ours["unit"] != "", ours["quantity"].replace("sigma", "row"))
-    ours = ours.set_index(names.str.replace(r"[][]", "", regex=True))
-    theirs = theirs.set_index(theirs["name"].map(lambda name: re.sub(r"[()]", "", name)))
-    both = ours[["estimate", "sd", "lower", "upper", "ess"]].assign(glmmTMB=theirs["estimate"], se=theirs["se"])
-    both["gap_in_sd"] = (both["estimate"] - both["glmmTMB"]) / both["sd"]
+    both = runpy.run_path(str(Path(__file__).with_name("counts_likelihoods.py")))["glmmtmb"](table, fit)[:-1]
+    both["gap_in_sd"] = (both["estimate"] - both["estimate_glmmtmb"]) / both["sd"]
     print(f"\n{formula} ({family}); converged: {fit.converged}\n{both.round(3).to_string()}", flush=True)
 
 

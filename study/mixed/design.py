@@ -37,7 +37,7 @@ class Slopes:
             raise InputError(f"The formula gives {group} a random {twice[0]} twice. Add 0 + to one of its terms.")
         if len(names) > _MOST_COLUMNS:
             raise InputError(f"Each {group} would have {len(names)} random effects. The limit is {_MOST_COLUMNS}.")
-        blocks, scalings = [], []
+        blocks, scalings = list[tuple[str, ...]](), []
         for bar, matrix in zip(bars, matrices, strict=True):
             values = matrix.at(rows)
             if (
@@ -128,7 +128,7 @@ class Design:
         formula, notes = model.formula, list[str]()
         response, trials = checked_responses(model, rows, reference)
         covariates = covariates_of(formula.fixed, rows, reference, notes)
-        zero = model.zero_inflation and covariates_of(model.zero_inflation.fixed, rows, reference, notes)
+        zero = covariates_of(model.zero_inflation.fixed, rows, reference, notes) if model.zero_inflation else None
         family, groups = _groups(model, rows, reference, notes)
         if family.takes_trials and family.has_own_effect and (trials is None or trials.max() == 1):
             raise InputError("With one trial to a row, an observation's own effect cannot be told from chance.")
@@ -177,7 +177,7 @@ class Design:
             ),
             rounded(offset),
             self.trials,
-            self.zero and as_linear(self.zero),
+            as_linear(self.zero) if self.zero else None,
             units=units,
             constants=family.constants(response),
         )

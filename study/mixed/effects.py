@@ -55,7 +55,7 @@ def sample_effects(data: MixedData) -> Effects:
         coefficients = numpyro.deterministic("coefficients", prior_sds * standard)
 
     linear, by_level = along(data.fixed, coefficients), []
-    rough = None if guide is None else along(data.fixed, guide.coefficients)
+    rough: Any = None if guide is None else along(data.fixed, guide.coefficients)
     for number, group in enumerate(() if form.has_integrated_group else data.groups):
         if guide is None:
             shape = len(roots[number]), form.groups[number].levels
@@ -69,7 +69,7 @@ def sample_effects(data: MixedData) -> Effects:
     return Effects(coefficients, roots, by_level, linear)
 
 
-def _in_rows(group: GroupData, by_level: Any) -> jax.Array:
+def _in_rows(group: GroupData, by_level: Any) -> Any:
     if group.columns is None:
         return jnp.asarray(by_level[0])[group.level]
     return sum(jnp.asarray(by_level[column])[group.level] * values for column, values in enumerate(group.columns))

@@ -21,7 +21,8 @@ class Response(Distribution):
     support = constraints.nonnegative_integer
 
     def __init__(self, *parameters: Any) -> None:
-        vars(self).update(zip(self.arg_constraints, parameters, strict=True))
+        for name, value in zip(self.arg_constraints, parameters, strict=True):
+            setattr(self, name, value)
         super().__init__(jnp.broadcast_shapes(*map(jnp.shape, parameters)), validate_args=False)
 
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> jax.Array:
@@ -174,7 +175,7 @@ class WithOwnEffect(Response):
     def log_prob(self, value: Any) -> jax.Array:
         """The nodes go where they would for a Poisson count with a like likelihood: of the rarer outcome, if two."""
         if self.trials is None:
-            sign, count = 1.0, value - jnp.exp(1 - value)
+            sign, count = jnp.ones(()), value - jnp.exp(1 - value)
             exposure = (count + 0.5) / (value - 0.2 * jnp.exp(1 - value))
         else:
             sign, rarer = jnp.where(2 * value > self.trials, -1.0, 1.0), jnp.minimum(value, self.trials - value)

@@ -37,7 +37,7 @@ def second_moments(group: GroupData, weight: Any = None) -> jax.Array:
     return jnp.average(group.columns[:, None] * group.columns, axis=-1, weights=weight)
 
 
-def variance_of(root: jax.Array, moments: jax.Array) -> jax.Array:
+def variance_of(root: Any, moments: jax.Array) -> jax.Array:
     """That a group's effects add to a row, on average (Johnson 2014)."""
     return (root @ root.mT * moments).sum((-2, -1))
 

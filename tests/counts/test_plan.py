@@ -7,9 +7,11 @@ from scipy import stats
 
 import study
 from study.cli import main
-from study.counts.data.posing import pose
-from study.counts.plan.pilot import by_moments, pilot_from
-from study.mixed.formula import Formula
+from study.counts.plan.pilot import by_moments, population_from
+from study.counts.plan.population import Population
+from study.counts.plan.question import CountScenario
+from study.counts.plan.resampling import Resampler
+from study.counts.plan.structure import Structure
 
 
 @pytest.mark.slow
@@ -53,12 +55,15 @@ def pilot_counts(nests, visits):
 
 def test_a_pilot_gives_the_values_behind_its_counts():
     data, formula = pilot_counts(100, 4), "n ~ age + (1|nest)"
-    rough = by_moments(pose(data, Formula.parse(formula), "poisson_lognormal", "minutes"), 1 / 60)
-    assert rough == pytest.approx({"rate": 12, "cv": 0.5}, rel=0.12)
     fit = study.fit_counts(data, formula, exposure="minutes", samples=300)
-    pilot, covariate = pilot_from(fit, "response", 1 / 60, "nest", {})
+    assert by_moments(fit.data, 1 / 60) == pytest.approx({"rate": 12, "cv": 0.5}, rel=0.12)
+    structure = Structure("nest", {})
+    found = Population(fit.data.data(fit.priors), fit.draws, structure, Resampler.of(fit.data, "nest"), 1 / 60)
+    _, pilot = population_from(found, "response", CountScenario(), [])
     for name, truth in {"rate": 12, "cv": 0.5, "r2": 0.3, "repeatability": 0.5}.items():
         assert abs(pilot.values[name] - truth) < 3 * pilot.draws[name].std() < 0.6 * truth
-    assert (covariate, pilot.vague) == ("observation", [])
-    stated, _ = pilot_from(fit, "response", 1 / 60, "nest", {"r2": 0.1})
-    assert (stated.values["r2"], set(stated.draws)) == (0.1, {"rate", "cv", "repeatability"})
+    assert pilot.vague == []
+    population, stated = population_from(found, "response", CountScenario(r2=0.1), [])
+    np.testing.assert_allclose(population.reported()["r2_latent"], 0.1)
+    for name in ("rate", "cv"):
+        np.testing.assert_allclose(stated.draws[name], pilot.draws[name])

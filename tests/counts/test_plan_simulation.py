@@ -1,5 +1,7 @@
 """The simulator and the model behind a plan of counts, against arithmetic and brute force."""
 
+from dataclasses import replace
+
 import jax
 import numpy as np
 import pytest
@@ -7,22 +9,33 @@ from numpyro import handlers
 from scipy import stats
 from scipy.special import logsumexp
 
-from study.counts.plan.model import balanced_model, regression
-from study.counts.plan.simulation import count_study
+from study.counts.plan.population import Population
+from study.counts.plan.problem import stated_study
+from study.counts.plan.question import CountScenario
+from study.counts.plan.simulation import count_study, regression
+from study.engines.terms import log_terms
+from study.mixed.model import mixed_model
 
-VALUES = {"hours": 0.5, "rate": 12.0, "cv": 0.6, "r2": 0.3, "repeatability": 0.4, "covariate": "individual"}
+VALUES = {"rate": 12.0, "cv": 0.6, "r2": 0.3, "repeatability": 0.4}
 
 
-def simulated(question, individuals, repeats, slots, draws=None, **changes):
-    simulate = count_study(question, draws or {}, "ml").simulate
-    sizes = {"individuals": individuals, "repeats": repeats, "repeat_slots": slots[0], "individual_slots": slots[1]}
-    return jax.tree.map(np.asarray, jax.jit(lambda key: simulate(key, **sizes, **VALUES | changes))(jax.random.key(3)))
+def simulated(question, individuals, repeats, slots, **changes):
+    """The entries of the data, with those of rows as (repeat, individual); and the model's own form of them."""
+    plan = stated_study(
+        question, CountScenario(**VALUES | {"r2": None if question == "repeatability" else 0.3} | changes)
+    )
+    left_out = "0" * (slots[0] == 1)
+    simulate = jax.jit(lambda key: plan.simulate(key, individuals, repeats, *slots[::-1], 0.5, left_out)[0])
+    data = jax.tree.map(np.asarray, simulate(jax.random.key(3)))
+    by_repeat = {"count": data["response"].reshape(slots), "outcome": data.get("outcome")}
+    by_repeat |= {"x": data["basis"].reshape(slots)} if question == "response" else {}
+    return by_repeat, plan.methods["fit"].arguments(data)["data"]
 
 
 def log_likelihood(data, parameters):
     def total(data):
-        sites = handlers.trace(handlers.substitute(balanced_model, parameters)).get_trace(**data).values()
-        return sum(site["fn"].log_prob(site["value"]).sum() for site in sites if site.get("is_observed"))
+        sites = handlers.trace(handlers.substitute(handlers.seed(mixed_model, 0), parameters)).get_trace(data).values()
+        return sum(log_terms(site).sum() for site in sites if site.get("is_observed"))
 
     return float(jax.jit(total)(data))
 
@@ -51,12 +64,11 @@ def test_an_individuals_own_rate_explains_its_share_of_the_outcome():
 
 
 def test_a_replicate_takes_every_parameter_from_one_draw():
-    draws = {"rate": np.arange(1.0, 51), "cv": np.arange(1.0, 51) / 100}
-    simulate = count_study("repeatability", draws, "ml").simulate
-    sizes = {"individuals": 2, "repeats": 2, "individual_slots": 2, "repeat_slots": 2}
-    keys = jax.random.split(jax.random.key(0), 2000)
-    truth = jax.jit(jax.vmap(lambda key: simulate(key, **sizes, **VALUES)[1]))(keys)
-    np.testing.assert_allclose([truth["rate"], 100 * truth["cv"]], [truth["draw"] + 1] * 2)
+    sigma, population = np.arange(1.0, 51) / 50, Population.without_pilot().with_one_covariate("individual")
+    draws = {"coefficients": np.column_stack([0 * sigma, sigma**2]), "sigma": sigma}
+    plan = count_study(replace(population, parameters=draws), None, {"r2": "r2_latent"}, "ml")
+    truth = jax.jit(jax.vmap(lambda key: plan.simulate(key, 2, 1, 2, 1)[1]))(jax.random.split(jax.random.key(0), 2000))
+    np.testing.assert_allclose(truth["r2"], (sigma**2 / (sigma**2 + 1))[truth["draw"]])
     assert stats.chisquare(np.bincount(truth["draw"], minlength=50)).pvalue > 0.001
 
 
@@ -67,12 +79,12 @@ def test_a_replicate_takes_every_parameter_from_one_draw():
 def test_the_likelihood_of_padded_data_is_that_of_the_data_by_brute_force(question, repeats, correlation):
     n, sigma, among, mean = 20, 0.45, 0.4 * (repeats > 1), 5.0
     slope = 0.25 * (question == "response")
-    data, _ = simulated(question, n, repeats, (3 if repeats > 1 else 1, 32))
+    data, posed = simulated(question, n, repeats, (3 if repeats > 1 else 1, 32))
     parameters = {
-        "coefficients": np.array([np.log(mean), slope][: 1 + (question == "response")]),
+        "coefficients": np.array([np.log(2 * mean) - among**2 / 2, slope][: 1 + (question == "response")]),
         **{
             "sigma": sigma,
-            "cv_b": among,
+            "root_0": np.full((1, 1), among),
             "outcome_spread": 1.1,
             "raw_correlation": 2 * np.arctanh(correlation) * 0.3**0.5,
         },
@@ -80,7 +92,7 @@ def test_the_likelihood_of_padded_data_is_that_of_the_data_by_brute_force(questi
     }
 
     count = data["count"][:repeats, :n]
-    x = stats.zscore(data["x"][:repeats, :n], axis=None, ddof=1) if "x" in data else np.zeros_like(count)
+    x = data["x"][:repeats, :n] if "x" in data else np.zeros_like(count)
     (own, of_own), (rest, of_rest) = (
         (grid, stats.norm.logpdf(grid) + np.log(grid[1] - grid[0]))
         for grid in (np.linspace(-7, 7, 701), np.linspace(-7, 7, 71))
@@ -90,9 +102,9 @@ def test_the_likelihood_of_padded_data_is_that_of_the_data_by_brute_force(questi
     heights = logsumexp(stats.poisson.logpmf(count[..., None, None], rates) + of_rest, axis=-1).sum(0) + of_own
     if question == "predictor":
         fitted = 0.1 + 1.1 * correlation * (relative - 1) / np.expm1(among**2) ** 0.5
-        outcome = stats.zscore(data["outcome"][:n], ddof=1)[:, None]
+        outcome = data["outcome"][:n, None]
         heights += stats.norm.logpdf(outcome, fitted, 1.1 * (1 - correlation**2) ** 0.5)
-    assert log_likelihood(data, parameters) == pytest.approx(logsumexp(heights, axis=-1).sum(), abs=0.02)
+    assert log_likelihood(posed, parameters) == pytest.approx(logsumexp(heights, axis=-1).sum(), abs=0.02)
 
 
 def test_the_regression_is_scipys_on_the_watched_counts():

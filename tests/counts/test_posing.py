@@ -6,15 +6,15 @@ import pytest
 import statsmodels.formula.api as smf
 
 import study
-from study.counts.data.posing import pose
+from study.counts.data.posing import Request, pose, read
 from study.counts.fit.naive import naive_estimates
-from study.mixed.formula import Formula
 
 FORMULA = "visits ~ age + habitat + (1|nest)"
 
 
 def posed(table, formula=FORMULA, exposure="minutes", outcome=None, **options):
-    return pose(table, Formula.parse(formula), "poisson_lognormal", exposure, outcome, **options)
+    request = Request(formula, exposure, outcome=outcome, **options)
+    return pose(read(table, request), request)
 
 
 @pytest.mark.parametrize(
@@ -100,6 +100,36 @@ def test_an_offset_is_an_exposure(visits):
     assert "taken as a log already" in posed(visits, "visits ~ offset(age)", None).rows.notes[0]
 
 
+def test_an_exposure_may_be_written_as_a_time(visits):
+    clock = visits["minutes"].map(lambda minutes: f"{minutes // 60:.0f}:{minutes % 60:02.0f}:00")
+    assert posed(visits.assign(minutes=clock)).exposure == pytest.approx(visits["minutes"] / 60)
+    with pytest.raises(study.InputError, match="could be minutes or hours"):
+        posed(visits.assign(minutes=clock.str[:-3]))
+
+
+def test_a_binary_response_may_be_words_and_rows_without_a_trial_are_left_out(visits):
+    is_busy = visits["visits"] > 8
+    words = posed(visits.assign(busy=np.where(is_busy, "yes", "no")), "busy ~ age", None, family="binomial")
+    np.testing.assert_array_equal(words.response, is_busy)
+    assert "busy is yes" in words.rows.notes[0]
+    eggs = posed(
+        visits.assign(eggs=np.arange(150) % 5, hatched=np.arange(150) % 5 // 2),
+        "cbind(hatched, eggs - hatched) ~ 1",
+        None,
+        family="binomial",
+    )
+    assert eggs.rows.summary() == "30 where there is no trial"
+    np.testing.assert_array_equal(eggs.trials, np.tile([1, 2, 3, 4], 30))
+
+
+def test_the_family_says_whether_each_observation_has_an_effect_of_its_own(visits):
+    table = visits.assign(watch=range(150))
+    assert posed(table, family="poisson").in_words() == "Family poisson, with no observation-level effect."
+    for data in (posed(table), posed(table, f"{FORMULA} + (1|watch)", family="poisson")):
+        assert data.in_words() == "Family poisson_lognormal, with an observation-level effect."
+        assert [group.name for group in data.groups] == ["nest"]
+
+
 def test_only_a_redundant_covariate_is_left_out(visits):
     table = visits.assign(weeks=visits["age"] / 7, clock=1.7e9 + visits["brood_size"])
     data = posed(table, "visits ~ age + weeks + clock")
@@ -130,7 +160,26 @@ def test_the_outcomes_covariates_join_the_model_of_the_rate(visits):
         ({"formula": "visits ~ age habitat"}, "unexpected 'habitat'"),
         ({"formula": "visits ~ age) + (1|nest)"}, r"unexpected '\)'"),
         ({"formula": "visits ~ 2"}, "bare number"),
-        ({"formula": "visits ~ (age|nest)"}, "random slope"),
+        ({"formula": "visits ~ (1|nest) + (age|nest)"}, "a random Intercept twice"),
+        ({"formula": "visits ~ (0|nest)"}, "needs 1 or covariates"),
+        ({"formula": "visits ~ (age + I(2*age)|nest)"}, "one determines another"),
+        ({"formula": "~ age"}, "no response"),
+        ({"formula": "cbind(visits, age) ~ 1"}, "needs the binomial family"),
+        ({"family": "binomial"}, "takes no exposure"),
+        ({"family": "binomial", "exposure": None}, r"visits is \d+. A binomial response is 0 or 1"),
+        (
+            {"formula": "cbind(visits, 3 - visits) ~ 1", "family": "binomial", "exposure": None},
+            "neither can be negative",
+        ),
+        ({"formula": "I(visits > 5) ~ 1", "family": "binomial_logitnormal", "exposure": None}, "one trial to a row"),
+        ({"family": "tweedie", "truncated": True}, "cannot be truncated"),
+        ({"family": "tweedie", "zero_inflation": "~ 1"}, "Zero inflation is for counts"),
+        ({"zero_inflation": "~ (1|nest)"}, "covariates alone"),
+        ({"engine": "mle"}, "Did you mean 'ml'"),
+        ({"engine": "ml", "samples": 500}, "only to a posterior"),
+        ({"engine": "ml", "refractory": 0.3}, "only by its posterior"),
+        ({"points": 7}, "only to --engine ml"),
+        ({"formula": "visits ~ (age|nest)", "outcome": "mass ~ visits"}, "no random slopes"),
         ({"formula": "visits ~ open(age)"}, "Unknown function"),
         ({"formula": "visits ~ 0 + age"}, "needs an intercept"),
         ({"formula": "visits ~ log(age - 4)"}, "not a finite number"),

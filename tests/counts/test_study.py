@@ -111,12 +111,9 @@ def test_no_unit_changes_an_estimate(data, method):
 
 
 @pytest.mark.parametrize("method", ["glmm_ml", "glmm", "mem"])
-def test_intervals_cover_at_large_counts(method):
-    data = take(simulate(2, 2000.0, 0.3)[0], slice(400))
-    fit = STUDY.methods[method].fit(jax.random.split(jax.random.key(0), 400), data)
-    # A regression is conditional on its covariate, so its R² is that of the values of x that were drawn.
-    explained = 1 if method == "mem" else data["x"].var(1, ddof=1)
-    cv = np.sqrt(np.expm1(np.log(1.09) * (explained + 1) / 2))
-    for name, truth in {"r2": explained / (explained + 1), "expected_cv": cv}.items():
+def test_intervals_cover_the_populations_values_at_large_counts(method):
+    data = take(simulate(2, 700.0, 0.3, 0.71)[0], slice(600))
+    fit = STUDY.methods[method].fit(jax.random.split(jax.random.key(0), 600), data)
+    for name, truth in {"r2": 0.71, "expected_cv": 0.3}.items():
         assert fit[name].converged.all()
-        assert np.mean((fit[name].lower < truth) & (truth < fit[name].upper)) == pytest.approx(0.95, abs=0.035)
+        assert np.mean((fit[name].lower < truth) & (truth < fit[name].upper)) == pytest.approx(0.95, abs=0.03)

@@ -7,9 +7,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from study.counts.data.posing import pose
+from study.counts.data.posing import Request, pose, read
 from study.errors import InputError
-from study.mixed.formula import Formula
 from study.mixed.formula.matrix import ModelMatrix
 
 IN_R = """
@@ -92,7 +91,8 @@ def table():
 
 
 def posed(table, formula, **options):
-    return pose(table, Formula.parse(formula), "poisson_lognormal", None, **options)
+    request = Request(formula, **options)
+    return pose(read(table, request), request)
 
 
 def rs_columns(folder, number):
@@ -123,8 +123,27 @@ def refusals_and_otherwise_rs_columns(file, formulas, folder):
 def test_the_reported_formulas_give_rs_columns(shared, lme4, tmp_path):
     formulas = (shared / "cases/counts/formulas.txt").read_text().splitlines()
     refusals = refusals_and_otherwise_rs_columns(shared / "cases/counts/base.csv", formulas, tmp_path)
-    assert set(refusals) == {"y ~ x + (x|bird)", "y ~ x + (1+x||bird)"}
-    assert all("random slope" in reason for reason in refusals.values())
+    assert refusals == {}
+
+
+@pytest.mark.parametrize(
+    ("bars", "blocks"),
+    [
+        ("(x|g)", {"g": [["Intercept", "x"]]}),
+        ("(x||g)", {"g": [["Intercept"], ["x"]]}),
+        ("(1|g) + (0 + x + z|g)", {"g": [["Intercept"], ["x", "z"]]}),
+        ("(0 + b|g)", {"g": [["b[A]", "b[B]", "b[C]"]]}),
+        ("(a * x|g/h)", dict.fromkeys(["g", "g:h"], [["Intercept", "a[M]", "x", "a[M]:x"]])),  # noqa: RUF024
+    ],
+)
+def test_random_slopes_are_in_lme4s_sets_and_their_columns_are_its_own(table, bars, blocks):
+    data = posed(table, f"y ~ {bars}")
+    assert {group.name: list(map(list, group.slopes.blocks)) for group in data.groups} == blocks
+    rows, slopes = data.table, data.groups[0].slopes
+    known = {"Intercept": 1 + 0 * rows["x"], "x": rows["x"], "z": rows["z"], "a[M]": rows["a"] == "M"}
+    known |= {f"b[{level}]": rows["b"] == level for level in "ABC"} | {"a[M]:x": known["a[M]"] * rows["x"]}
+    wanted = np.column_stack([known[name] for block in slopes.blocks for name in block]).astype(float)
+    np.testing.assert_allclose(slopes.at(rows).T, wanted @ slopes.to_coefficients, atol=1e-12)
 
 
 def test_each_function_gives_rs_columns(table, lme4, tmp_path):

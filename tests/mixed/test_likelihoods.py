@@ -2,20 +2,21 @@ import jax
 import numpy as np
 import pytest
 from scipy import stats
-from scipy.special import digamma, gammaincc, gammaln, logsumexp
+from scipy.special import digamma, expit, gammaincc, gammaln, logsumexp
 
+from study.mixed import families, individuals
+from study.mixed.data import Form, GroupForm, MixedData
 from study.mixed.distributions import (
     CountAndOutcome,
-    NegativeBinomial,
     PoissonLogNormal,
     RefractoryLogNormal,
     RefractoryTable,
-    RepeatedCounts,
     TweedieLogNormal,
     renewal_probability,
 )
 from study.mixed.events import count_events
 from study.mixed.quadrature import log_gamma
+from study.mixed.responses import Binomial, NegativeBinomial, Poisson, Truncated, WithOwnEffect, ZeroInflated
 
 CASES = pytest.mark.parametrize(
     ("mean", "sigma"), [(0.3, 0.8), (4, 1e-4), (4, 0.8), (2000, 0.02), (2000, 0.8), (1e6, 0.3)]
@@ -94,10 +95,9 @@ def over_normal(log_likelihood, location, sigma):
 
 @jax.jit
 def repeated_log_prob(count, log_mean, among, sigma):
-    def given(log_mean):
-        return PoissonLogNormal(log_mean, sigma)
-
-    return RepeatedCounts(given, log_mean, among, sigma, count.shape).log_prob(count)
+    form = Form(families.PoissonLogNormal(), groups=(GroupForm("bird", len(count)),))
+    scatter = families.Scatter(lambda log_mean: PoissonLogNormal(log_mean, sigma), None, sigma)
+    return individuals.log_likelihoods(MixedData(form, count.T.ravel(), None), scatter, log_mean, among, None)
 
 
 @pytest.mark.parametrize(("mean", "among", "sigma"), [(0.5, 0.6, 0.4), (10, 0.2, 0.2), (200, 0.5, 0.1)])
@@ -143,6 +143,55 @@ def test_tweedie_matches_a_poisson_sum_of_gammas(dispersion, power, sigma):
 
     ours = jax.jit(TweedieLogNormal.log_prob)(TweedieLogNormal(np.zeros(4), sigma, dispersion, power), amount)
     np.testing.assert_allclose(ours, over_normal(given, 0, sigma), atol=2e-3)
+
+
+def truncated_poisson(log_mean):
+    return Truncated(Poisson(log_mean))
+
+
+@pytest.mark.parametrize(("location", "sigma"), [(-3, 0.5), (0, 0.05), (0, 1), (2, 1), (6, 0.3)])
+def test_a_truncated_count_with_its_own_effect_matches_brute_force(location, sigma):
+    count = np.unique(np.ceil(np.exp(location + sigma * np.array([-2, 0, 2]))) + np.arange(3)[:, None])
+    exact = over_normal(
+        lambda z: stats.poisson.logpmf(count, np.exp(z)) - np.log(-np.expm1(-np.exp(z))), location, sigma
+    )
+    ours = WithOwnEffect(truncated_poisson, np.full(len(count), location * 1.0), sigma)
+    np.testing.assert_allclose(jax.jit(WithOwnEffect.log_prob)(ours, count), exact, atol=2e-3)
+
+
+@pytest.mark.parametrize(("location", "sigma", "trials"), [(0, 0.01, 5), (0, 1.5, 5), (3, 1, 10), (-2, 1, 200)])
+def test_a_binomial_with_its_own_effect_matches_brute_force(location, sigma, trials):
+    successes = np.unique(np.linspace(0, trials, 11).round())
+    exact = over_normal(lambda z: stats.binom.logpmf(successes, trials, expit(z)), location, sigma)
+    ours = WithOwnEffect(Binomial, np.full(len(successes), location * 1.0), sigma, float(trials))
+    np.testing.assert_allclose(jax.jit(WithOwnEffect.log_prob)(ours, successes), exact, atol=2e-3)
+
+
+def scipys_nbinom(mean, dispersion):
+    return stats.nbinom(dispersion, dispersion / (dispersion + mean))
+
+
+@pytest.mark.parametrize(
+    ("count", "exact", "is_truncated", "zeros"),
+    [
+        (Poisson(np.log(0.002)), stats.poisson(0.002), True, 0),
+        (Poisson(np.log(3)), stats.poisson(3), False, 0.3),
+        (NegativeBinomial(np.log(0.3), 0.4), scipys_nbinom(0.3, 0.4), True, 0),
+        (NegativeBinomial(np.log(6), 2.0), scipys_nbinom(6, 2), True, 0.2),
+        (Binomial(np.log(0.25), 12.0), stats.binom(12, 0.2), False, 0.1),
+    ],
+)
+def test_truncation_and_extra_zeros_have_the_right_probabilities_means_and_draws(count, exact, is_truncated, zeros):
+    values = np.arange(13.0 if isinstance(count, Binomial) else 150.0)
+    chances = exact.pmf(values) * ((values > 0) / exact.sf(0) if is_truncated else 1) * (1 - zeros) + zeros * (
+        values == 0
+    )
+    ours = Truncated(count) if is_truncated else count
+    ours = ZeroInflated(ours, np.log(zeros / (1 - zeros)), is_hurdle=is_truncated) if zeros else ours
+    drawn, log_chances = jax.jit(lambda key: (ours.sample(key, (100_000,)), ours.log_prob(values)))(jax.random.key(0))
+    np.testing.assert_allclose(np.exp(log_chances)[chances > 0], chances[chances > 0], rtol=1e-6)
+    assert ours.mean == pytest.approx(chances @ values)
+    assert fits(drawn, lambda count: np.append(0, chances.cumsum())[count.astype(int) + 1]) > 0.001
 
 
 draw_counts = jax.jit(count_events)

@@ -9,7 +9,7 @@ import pytest
 import study
 from study.cli import main
 from study.counts.plan import request as counts
-from study.counts.plan.request import CountEfforts, count_choices
+from study.counts.plan.choices import CountEfforts, count_choices
 from study.io.arguments import Range
 from study.movement.plan import request as movement
 from study.planning.options import Running, numbers
@@ -46,7 +46,11 @@ REFUSED = {
     f"{STATED} --rmse 0.1 --out .": "already holds files",
     "counts --rate 6 --cv 0.4 --cost-hour 1 --rmse 0.1": "--repeatability or --r2",
     "counts --rate 6 --cv 0.4 --r2 0.3 --repeats 2 --cost-hour 1 --rmse 0.1": "need a repeatability",
-    "counts pilot.csv --formula visits~1 --cost-hour 1 --rmse 0.1": "--exposure-unit",
+    "counts pilot.csv --formula visits~(1|nest) --cost-hour 1 --rmse 0.1": "--exposure-unit",
+    f"{PILOT} --formula visits~(1|nest) --each site=2 --rmse 0.1": "Unknown grouping factor besides the individual",
+    f"{PILOT} --formula visits~(1|nest)+(1|site) --individual nest --each site=0 --rmse 0.1": "--each site",
+    f"{PILOT} --formula visits~(1|nest) --term age --rmse 0.1": "a coefficient of the pilot's own formula",
+    "counts . --cost-hour 1 --rmse 0.1": "no model.json",
     f"{PILOT} --formula visits~(1|nest) --budget 3": "below the smallest design",
     f"{PILOT} --formula vists~(1|nest) --rmse 0.1": "vists",
     f"{PILOT} --formula visits~1 --rmse 0.1": "need a repeatability",
@@ -72,7 +76,7 @@ REFUSED = {
 @pytest.mark.parametrize(("words", "cause"), REFUSED.items())
 def test_refused_at_once_with_the_cause(words, cause, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    for module, name in ((counts, "fit_counts"), (counts, "make_plan"), (movement, "make_plan")):
+    for module, name in ((counts, "fit_posed"), (counts, "make_plan"), (movement, "make_plan")):
         monkeypatch.setattr(module, name, lambda *_, **__: pytest.fail("something ran"))
     rows = "".join(f"{row * 7 % 11},60,n{row % 6},s{row % 4}\n" for row in range(24))
     (tmp_path / "pilot.csv").write_text(f"visits,minutes,nest,site\n{rows}")
@@ -107,12 +111,12 @@ def test_levels_are_one_a_list_or_a_range(given, levels):
 
 
 def test_a_design_costs_its_individuals_observations_and_hours():
-    choices = count_choices("repeatability", CountEfforts(30, 3, "20min", 50, 7, 12), 6.0, repeatable=True)
+    choices = count_choices("repeatability", CountEfforts(30, 3, "20min", 50, 7, 12), 6.0, usual_repeats=3)
     assert choices.costs.tolist() == [30 * 50 + 90 * 7 + 30 * 12]
     assert choices.describe(0) == "30 individuals, each watched 3 times for 20 minutes"
 
 
 @pytest.mark.parametrize("rate", [0.02, 6, 3000])
 def test_the_usual_lengths_hold_about_1_to_60_events(rate):
-    events = count_choices("response", CountEfforts(30, cost_hour=1), rate, repeatable=False).efforts["hours"] * rate
+    events = count_choices("response", CountEfforts(30, cost_hour=1), rate, usual_repeats=None).efforts["hours"] * rate
     assert (events.min(), events.max()) == pytest.approx((1, 60), rel=0.4)

@@ -6,7 +6,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from study.counts.plan.request import CountEfforts, count_choices, count_problem
+from study.counts.plan.choices import CountEfforts, count_choices
+from study.counts.plan.population import Population
+from study.counts.plan.problem import count_problem
+from study.counts.plan.question import CountScenario
 from study.planning.aims import Bias, IntervalWidth, Power, Rmse
 from study.planning.chance import Outlook
 from study.planning.planner import Plan
@@ -14,7 +17,8 @@ from study.planning.problem import Pilot
 from study.planning.search import DesignSearch, Reading
 
 STATED = Pilot({"rate": 6.0, "cv": 0.5, "r2": 0.3, "repeatability": 0.5}, {})
-CHOICES = count_choices("response", CountEfforts("10:100", "2,4", "30min:2h", 50, 10, 15), 6.0, repeatable=True)
+POPULATION = Population.without_pilot().with_one_covariate("individual")
+CHOICES = count_choices("response", CountEfforts("10:100", "2,4", "30min:2h", 50, 10, 15), 6.0, usual_repeats=3)
 ERROR_FORMULA = "((0.2 + 0.4 / repeats + 0.5 / repeats / hours) / individuals) ** 0.5"
 ERROR = CHOICES.efforts.eval(ERROR_FORMULA)
 
@@ -22,7 +26,7 @@ ERROR = CHOICES.efforts.eval(ERROR_FORMULA)
 def planned(aim, *, choices=CHOICES, pilot=STATED, outlook=None, failed=0.0, coverage=0.95):
     error = choices.efforts.eval(ERROR_FORMULA)
     truth = {"power": 1 - 2 * error, "bias": -error}.get(aim.measure, error)
-    problem = count_problem("response", aim, pilot, choices, "individual", "ml")
+    problem = count_problem("response", CountScenario(), aim, POPULATION, pilot, choices)
     search, rows = DesignSearch(choices.efforts, choices.costs, problem.sizes, aim, problem.pace, 0), {}
     steps, readings = search.steps(), None
     try:
@@ -80,7 +84,7 @@ def test_the_frontier_improves_with_cost_and_alternatives_are_nearly_as_cheap():
     ],
 )
 def test_a_design_at_the_end_of_a_range_is_pointed_out(efforts, ends):
-    plan = planned(Rmse(0.12, None), choices=count_choices("response", efforts, 6.0, repeatable=True))
+    plan = planned(Rmse(0.12, None), choices=count_choices("response", efforts, 6.0, usual_repeats=3))
     assert plan.warnings == ([f"The design is at {ends}: a wider range may hold a better one."] if ends else [])
 
 

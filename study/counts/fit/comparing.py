@@ -98,7 +98,7 @@ def _by_aic(table: pd.DataFrame, entries: Sequence[_Entry]) -> tuple[pd.DataFram
     table["parameters"] = [each.record.parameter_count for each in entries]
     table["aic"] = 2 * (table["parameters"] - table["log_likelihood"])
     table = table.assign(difference=table["aic"] - table["aic"].min()).sort_values("aic", kind="stable")
-    best, second, gap = *table["fit"][:2], table["difference"].iloc[1]
+    (best, second), gap = table["fit"].tolist()[:2], table["difference"].iloc[1]
     clearly = "" if gap > _CLEAR_AIC else ", which is too little to choose by"
     return table, f"{best} predicts best: its AIC is {gap:.1f} below that of {second}{clearly}.", []
 
@@ -114,7 +114,8 @@ def _by_loo(table: pd.DataFrame, entries: Sequence[_Entry]) -> tuple[pd.DataFram
         p_loo=(within - pointwise).sum(1),
         doubtful_rows=(shapes > _MOST_PARETO_K).sum(1),
     ).sort_values("elpd_loo", ascending=False, kind="stable")
-    best, second, gap, error = *table["fit"][:2], -table["difference"].iloc[1], table["difference_se"].iloc[1]
+    best, second = table["fit"].tolist()[:2]
+    gap, error = -table["difference"].iloc[1], table["difference_se"].iloc[1]
     clearly = "" if gap > max(_CLEAR_SES * error, _CLEAR_ELPD) else ", which is too little to choose by"
     notes = [
         f"In {row.fit}, {row.doubtful_rows:,} of {rows:,} rows sway the fit too much to be left out by reweighting "

@@ -67,7 +67,7 @@ def population_from(
 
 
 def _summary(population: Population, question: Question, scenario: CountScenario) -> dict[str, np.ndarray]:
-    reported, form, found = population.reported(), population.data.form, {}
+    reported, form, found = population.reported(), population.data.form, dict[str, np.ndarray]()
     if population.hours:
         found |= {"rate": population.rates(reported), "cv": reported["expected_cv"]}
     if question == "predictor":

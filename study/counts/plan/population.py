@@ -119,7 +119,7 @@ class Population:
         change = np.outer((effect - self.reported()["coefficient"][:, number]) / self.data.stretch, direction)
         return replace(self, parameters=self.parameters | {"coefficients": self.parameters["coefficients"] + change})
 
-    def stating(self, question: Question, stated: Mapping[str, float], rates: np.ndarray | None) -> Population:
+    def stating(self, question: Question, stated: Mapping[str, float], rates: Any) -> Population:
         """Variances are rescaled to give the `stated` cv, r2 and repeatability, and the intercept to give `rates`."""
         family, parameters = self.data.form.family, dict(self.parameters)
         is_log = isinstance(family.link, Log)
@@ -132,7 +132,7 @@ class Population:
         if "cv" in stated and not is_log:
             raise InputError(f"--cv is that of a rate, which the {family.name} family does not have.")
         parts = self._variances()
-        wanted, total = dict(parts), sum(parts.values())
+        wanted, total = dict[str, Any](parts), sum(parts.values())
 
         def share_out(variance: Any, names: list[str]) -> None:
             whole = sum(parts[name] for name in names)

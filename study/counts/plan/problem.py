@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from ...analysis.measures.rules import Rules
-from ...definition import Asked
+from ...definition import Asked, Study
 from ...errors import InputError
 from ...io.numbers import significant
 from ...io.wording import option
@@ -14,6 +14,7 @@ from ...mixed.data import INTERCEPT
 from ...planning.aims import Aim, Bias, IntervalWidth, Power, Rmse
 from ...planning.problem import Choices, Pilot, Problem
 from ...planning.search import Pace
+from .pilot import population_from
 from .population import Population, Question
 from .question import CountScenario, Subject, subject_of
 from .simulation import EFFECT, count_study, engine_for, is_quick
@@ -75,6 +76,13 @@ def count_problem(
             for own in twins
         ],
     )
+
+
+def stated_study(question: Question, scenario: CountScenario) -> Study:
+    """The study behind a plan from stated values, to run at designs of one's own."""
+    population, _ = population_from(Population.without_pilot(), question, scenario, [])
+    quantities = subject_of(question, scenario, population).quantities
+    return count_study(population, None, quantities, engine_for(scenario.engine, needs_profiles=False))
 
 
 def layout_of(population: Population, individuals: int, repeats: int) -> dict[str, np.ndarray]:

@@ -95,9 +95,10 @@ def plan_counts(pilot: TableSource | CountFindings | None = None, formula: str |
     stated, efforts, running = scenario.stated(), record(CountEfforts, options), record(Running, options)
     checked("--engine", scenario.engine, Literal["ml", "laplace"])
     finished, request = _request(pilot, formula, model, running)
-    question = question_of(scenario, aim, request and request.model.formula, request and request.outcome)
+    question = question_of(scenario, aim, *(request.model.formula, request.outcome) if request else (None, None))
 
-    posed, structure, rough, hours = None, Structure(None, {}), stated, 1.0
+    posed, structure, rough = None, Structure(None, {}), stated
+    hours: float | None = 1.0
     if request:
         posed = finished.posed() if finished else pose(read(pilot, request), request)  # type: ignore[arg-type]
         levels = {group.name: group.level for group in posed.groups}

@@ -27,7 +27,7 @@ class Source(NamedTuple):
     parent: str | None
     order: np.ndarray
     start: np.ndarray
-    count: np.ndarray
+    length: np.ndarray
 
 
 class Columns(NamedTuple):
@@ -84,7 +84,7 @@ class Resampler:
             for group in design.groups
             if group.slopes
         }
-        return cls(sources, basis(design.covariates), design.zero and basis(design.zero), slopes)
+        return cls(sources, basis(design.covariates), basis(design.zero) if design.zero else None, slopes)
 
     def donors(self, key: jax.Array, layout: Mapping[str, np.ndarray], shape: tuple[int, int]) -> dict[str, jax.Array]:
         """For each source, the pilot's row behind each row of a design (repeat, individual)."""
@@ -123,7 +123,7 @@ def _strata(table: pd.DataFrame, columns: list[str]) -> np.ndarray:
     return levels_of(table, [name for name in columns if is_category[name]])[0]
 
 
-def _source(name: str, levels: Mapping[str, np.ndarray], earlier: Mapping[str, Source], strata: np.ndarray) -> Source:
+def _source(name: str, levels: Mapping[str, np.ndarray], earlier: dict[str, Source], strata: np.ndarray) -> Source:
     parent = next((other for other in reversed(earlier) if is_nested(levels[name], levels[other])), None)
     ancestors: list[np.ndarray] = []
     above = parent

@@ -163,7 +163,10 @@ class Planned(EngineMethod):
             family = replace(family, points=_POINTS_WITHIN)
         by_likelihood = isinstance(self.fitter, MaximumLikelihood)
         made = pilot._replace(
-            **{name: data.get(name) for name in ("response", "weight", "offset", "trials")},
+            response=data["response"],
+            weight=data["weight"],
+            offset=data["offset"],
+            trials=data.get("trials"),
             fixed=pilot.fixed._replace(basis=data["basis"]),
             zero=pilot.zero and pilot.zero._replace(basis=data["zero_basis"]),
             groups=tuple(
