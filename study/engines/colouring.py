@@ -8,7 +8,6 @@ import jax.numpy as jnp
 
 from .banded import Hessian, Pattern
 from .sparse import Elimination, SparseHessian
-from .views import sum_by
 
 Terms = Callable[[jax.Array], list[jax.Array]]
 
@@ -35,10 +34,8 @@ class Colouring(NamedTuple):
         seeds = self.seeds.astype(float)
         alone = bends(*[seeds.sum(0)] * 2)
         paired = jax.vmap(jax.vmap(bends, (None, 0)), (0, None))(seeds, seeds)
-        values = [
-            own if len(entries) == 1 else jnp.concatenate([row[colour:] for colour, row in enumerate(square)]).ravel()
-            for own, square, entries in zip(alone, paired, self.entries, strict=True)
-        ]
-        places = jnp.concatenate([entries.ravel() for entries in self.entries]) + 1
-        upper = -sum_by(jnp.concatenate(values), places, (self.plan or pattern).stored + 1)[1:]
+        upper = jnp.zeros((self.plan or pattern).stored)
+        for own, square, entries in zip(alone, paired, self.entries, strict=True):
+            pairs = own[None] if len(entries) == 1 else jnp.vstack([row[colour:] for colour, row in enumerate(square)])
+            upper = upper.at[entries].add(-pairs, mode="drop", wrap_negative_indices=False)
         return SparseHessian(self.plan, upper) if self.plan else Hessian.of_entries(upper, pattern)

@@ -7,7 +7,8 @@ from scipy import sparse
 
 from .sparse import WIDTH, Elimination
 
-_LEAST_CORNER = 16
+_LEAST_CORNER, _CORNER_STEP = 16, 64
+_UPDATES_PER_LINK = 4  # room is made in this proportion, so that one number decides what is compiled
 _MOST_LINKS = 128  # of a value that is eliminated, since the plan lists every pair of them
 _SHARE_LINKED = 0.5  # of the values that are left, at which a dense matrix is as quick
 
@@ -47,7 +48,8 @@ def fewest_links_first(members: np.ndarray, is_last: np.ndarray) -> Ordering:
         links.append(np.stack([left[rest][edge.indices], left[chosen].repeat(np.diff(edge.indptr))]))
         graph, left = graph[rest][:, rest] + edge.T @ edge, left[rest]
     # Each size of corner is compiled anew, so the last to be eliminated fill it up to a round one.
-    cells = max(size - _rounded_up(max(len(left), _LEAST_CORNER), steps=1 if len(left) <= 64 else 4), 0)
+    corner = min(_power_of_two(max(len(left), _LEAST_CORNER)), -(-max(len(left), 1) // _CORNER_STEP) * _CORNER_STEP)
+    cells = max(size - corner, 0)
     order = np.concatenate([*eliminated, left])
     rows, columns = np.argsort(order)[np.hstack(links)]
     kept = np.lexsort((rows, columns))[: np.count_nonzero(columns < cells)]
@@ -68,22 +70,22 @@ def _unlinked(graph: sparse.csr_array, is_last: np.ndarray) -> np.ndarray:
 
 
 def elimination_of(ordering: Ordering) -> Elimination:
-    _, rounds, rows, columns = ordering
-    places, link_chunks = _in_chunks(rounds[columns])
-    links = np.zeros((2, _rounded_up(link_chunks + 1), WIDTH), np.int32)
-    links.reshape(2, -1)[:, places] = rows, columns
-    plan = Elimination(np.int32(ordering.order), np.int32(rounds), *links, np.int32(link_chunks), None, None)
-
+    order, rounds, rows, columns = ordering
     # Each link of a column is paired with itself and with those below it.
     partners = np.searchsorted(columns, columns, side="right") - np.arange(len(columns))
     one = np.arange(len(columns)).repeat(partners)
     other = one + np.arange(len(one)) - (np.cumsum(partners) - partners)[one]
-    targets = entries_in(plan, ordering.order[rows[one]], ordering.order[rows[other]])
-    update_places, update_chunks = _in_chunks(rounds[columns[one]])
-    cells, updates = len(rounds), np.zeros((4, _rounded_up(max(update_chunks, 1)), WIDTH), np.int32)
+    (places, link_chunks), (update_places, update_chunks) = map(_in_chunks, (rounds[columns], rounds[columns[one]]))
+    room = _power_of_two(max(link_chunks, update_chunks // _UPDATES_PER_LINK) + 1)
+
+    links = np.zeros((2, room, WIDTH), np.int32)
+    links.reshape(2, -1)[:, places] = rows, columns
+    plan = Elimination(np.int32(order), np.int32(rounds), links[0], links[1], link_chunks, None, update_chunks)
+    targets = entries_in(plan, order[rows[one]], order[rows[other]])
+    cells, updates = len(rounds), np.zeros((4, _UPDATES_PER_LINK * room, WIDTH), np.int32)
     updates[1:] = cells + links[0].size - 1  # a link that is always 0
     updates.reshape(4, -1)[:, update_places] = columns[one], cells + places[one], cells + places[other], targets
-    return plan._replace(updates=updates.swapaxes(0, 1), update_chunks=np.int32(update_chunks))
+    return plan._replace(updates=updates.swapaxes(0, 1))
 
 
 def entries_in(plan: Elimination, one: np.ndarray, other: np.ndarray) -> np.ndarray:
@@ -104,7 +106,5 @@ def _in_chunks(rounds: np.ndarray) -> tuple[np.ndarray, int]:
     return np.arange(len(rounds)) + (np.cumsum(padding) - padding)[rounds], int((counts + padding).sum()) // WIDTH
 
 
-def _rounded_up(count: int, steps: int = 1) -> int:
-    """To one of so many steps between a power of two and the next."""
-    step = max((1 << (count - 1).bit_length()) // (2 * steps), 1)
-    return -(-count // step) * step
+def _power_of_two(least: int) -> int:
+    return 1 << (least - 1).bit_length()
