@@ -148,7 +148,8 @@ def _differ(axes: jax.Array, others: jax.Array) -> jax.Array:
 def _latent_axes(marginal: Marginal, factor: Factor, *, border_only: bool = False) -> jax.Array:
     """Moves of the position whose squares sum to the latent values' conditional variance.
 
-    Beyond a few hundred, distant values share a move. That is still exact for independent blocks and for the border.
+    Beyond a few hundred, distant values share a move. That is still exact for independent blocks, for the border, and
+    for each value of a sparse factor.
     """
     pattern, colouring = marginal.pattern, marginal.model.case.colouring
     shared = 0 if border_only else min(pattern.cells, _MOST_LATENT_AXES)

@@ -9,6 +9,7 @@ from .sparse import WIDTH, Elimination
 
 _LEAST_CORNER, _CORNER_STEP = 16, 64
 _UPDATES_PER_LINK = 4  # room is made in this proportion, so that one number decides what is compiled
+_MOST_SPARE_CHUNKS = 63
 _MOST_LINKS = 128  # of a value that is eliminated, since the plan lists every pair of them
 _SHARE_LINKED = 0.5  # of the values that are left, at which a dense matrix is as quick
 
@@ -76,7 +77,8 @@ def elimination_of(ordering: Ordering) -> Elimination:
     one = np.arange(len(columns)).repeat(partners)
     other = one + np.arange(len(one)) - (np.cumsum(partners) - partners)[one]
     (places, link_chunks), (update_places, update_chunks) = map(_in_chunks, (rounds[columns], rounds[columns[one]]))
-    room = _power_of_two(max(link_chunks, update_chunks // _UPDATES_PER_LINK) + 1)
+    spare = min(ordering.corner**2 // (2 * WIDTH), _MOST_SPARE_CHUNKS)  # these cost little beside the corner
+    room = _power_of_two(max(link_chunks, update_chunks // _UPDATES_PER_LINK, spare) + 1)
 
     links = np.zeros((2, room, WIDTH), np.int32)
     links.reshape(2, -1)[:, places] = rows, columns

@@ -11,7 +11,7 @@ import numpy as np
 from . import banded
 from .density import Density
 from .newton import Point, derivatives, finite_point
-from .sparse import Determinant, SparseFactor, SparseHessian
+from .sparse import Determinant, SparseFactor
 from .structure import Integration
 from .unconstrained import Case, Sites, joined, split
 from .views import pick, sum_by
@@ -21,8 +21,9 @@ _NEAR = 1e-4  # a decrement at which rounding may hide the fall
 _MOST_ITERATIONS = 80
 _LEAST_RIDGE, _MOST_RIDGE = 1e-2, 1e6
 
-Hessian = banded.Hessian | SparseHessian
-Factor = banded.Factor | SparseFactor
+Hessian = Any
+Factor = Any
+"""Both are banded or both sparse, with the same methods."""
 
 
 class LatentMode(NamedTuple):

@@ -168,9 +168,9 @@ def _refined(
         links = Links(layout, seeds, is_last, [each[row] for each in members])
         own, colouring = cheapest_colouring(links, integration.may_be_sparse)
         kinds[own.pattern, *map(np.shape, jax.tree.leaves(colouring))].append((row, own.places, colouring))
-    for (pattern, *_), alike in kinds.items():
+    for kind, alike in kinds.items():
         rows, places, colouring = jax.tree.map(lambda *each: np.stack(each), *alike)
-        yield rows, pattern, places, colouring
+        yield rows, kind[0], places, colouring
 
 
 def _labels_of_terms(integration: Integration, cases: Case, count: int, labels: np.ndarray) -> Any:
