@@ -163,9 +163,10 @@ def _refined(
         is_coloured = ~np.any(is_mixed, axis=0)
     if (rows := np.flatnonzero(~is_coloured)).size:
         yield rows, pattern, np.tile(layout.places, (len(rows), 1)), None
-    is_last, kinds = coordinates_of(integration.fixed_effects, sites), defaultdict(list)
+    is_fixed_effect = coordinates_of(integration.fixed_effects, sites)
+    kinds: dict[Any, list[Any]] = defaultdict(list)
     for row in np.flatnonzero(is_coloured):
-        links = Links(layout, seeds, is_last, [each[row] for each in members])
+        links = Links(layout, seeds, is_fixed_effect, [each[row] for each in members])
         own, colouring = cheapest_colouring(links, integration.may_be_sparse)
         kinds[own.pattern, *map(np.shape, jax.tree.leaves(colouring))].append((row, own.places, colouring))
     for kind, alike in kinds.items():
