@@ -88,7 +88,7 @@ def test_the_likelihood_of_padded_data_is_that_of_the_data_by_brute_force(questi
             "outcome_spread": 1.1,
             "raw_correlation": 2 * np.arctanh(correlation) * 0.3**0.5,
         },
-        "outcome_coefficients": np.array([0.1]),
+        "outcome_coefficients": jax.numpy.array([0.1]),
     }
 
     count = data["count"][:repeats, :n]

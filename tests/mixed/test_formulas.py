@@ -22,7 +22,7 @@ for (i in seq_along(formulas)) try(silent = TRUE, suppressWarnings({
   offset <- model.offset(frame)
   matrix <- cbind(if (is.null(offset)) 0 else offset, model.matrix(nobars(f), frame))
   writeBin(c(nrow(matrix), matrix), paste0(i, ".bin"))
-  groups <- sapply(findbars(f), function(bar) paste(sort(all.vars(bar)), collapse = " "))
+  groups <- sapply(findbars(f), function(bar) paste(sort(all.vars(bar[[3]])), collapse = " "))
   writeLines(as.character(groups), paste0(i, ".txt"))
 }))
 """
@@ -139,11 +139,11 @@ def test_the_reported_formulas_give_rs_columns(shared, lme4, tmp_path):
 def test_random_slopes_are_in_lme4s_sets_and_their_columns_are_its_own(table, bars, blocks):
     data = posed(table, f"y ~ {bars}")
     assert {group.name: list(map(list, group.slopes.blocks)) for group in data.groups} == blocks
-    rows, slopes = data.table, data.groups[0].slopes
+    rows, slopes = table.dropna(subset="y"), data.groups[0].slopes
     known = {"Intercept": 1 + 0 * rows["x"], "x": rows["x"], "z": rows["z"], "a[M]": rows["a"] == "M"}
     known |= {f"b[{level}]": rows["b"] == level for level in "ABC"} | {"a[M]:x": known["a[M]"] * rows["x"]}
     wanted = np.column_stack([known[name] for block in slopes.blocks for name in block]).astype(float)
-    np.testing.assert_allclose(slopes.at(rows).T, wanted @ slopes.to_coefficients, atol=1e-12)
+    np.testing.assert_allclose(slopes.at(data.table).T, wanted @ slopes.to_coefficients, atol=1e-12)
 
 
 def test_each_function_gives_rs_columns(table, lme4, tmp_path):

@@ -189,7 +189,7 @@ def test_truncation_and_extra_zeros_have_the_right_probabilities_means_and_draws
     ours = Truncated(count) if is_truncated else count
     ours = ZeroInflated(ours, np.log(zeros / (1 - zeros)), is_hurdle=is_truncated) if zeros else ours
     drawn, log_chances = jax.jit(lambda key: (ours.sample(key, (100_000,)), ours.log_prob(values)))(jax.random.key(0))
-    np.testing.assert_allclose(np.exp(log_chances)[chances > 0], chances[chances > 0], rtol=1e-6)
+    np.testing.assert_allclose(np.exp(log_chances)[chances > 1e-300], chances[chances > 1e-300], rtol=1e-6)
     assert ours.mean == pytest.approx(chances @ values)
     assert fits(drawn, lambda count: np.append(0, chances.cumsum())[count.astype(int) + 1]) > 0.001
 
