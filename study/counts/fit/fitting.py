@@ -25,7 +25,6 @@ from .model import ALONG, REPORTED, Prediction, fitted_model, kept_sites, predic
 
 _REPLICATES, _LIKELIHOOD_DRAWS = 400, 1000
 _MOST_NUMBERS = 2**24  # in an array of draws by rows
-_POINTS_BY_VALUES_IN_A_GROUP = (25, 9, 5)  # the first that the engine can afford is used
 
 
 @dataclass(frozen=True)
@@ -93,22 +92,25 @@ def _by_likelihood(
     count = int(np.clip(_MOST_NUMBERS // len(data.response), 100, _LIKELIHOOD_DRAWS))
     try:
         estimates, draws, maximum = engine.fit_and_draws(target, key, arguments, count)
+        if any((each.trouble == Trouble.APPROXIMATION).any() for each in estimates.values()):
+            engine = replace(engine, points=_points_for(data))
+            estimates, draws, maximum = engine.fit_and_draws(target, key, arguments, count)
     except InputError as error:
         raise InputError(f"The {engine.name} engine cannot fit this model: {error}.") from None
-    for points in _POINTS_BY_VALUES_IN_A_GROUP:
-        if any((each.trouble == Trouble.APPROXIMATION).any() for each in estimates.values()):
-            try:
-                estimates, draws, maximum = (engine := replace(engine, points=points)).fit_and_draws(
-                    target, key, arguments, count
-                )
-            except InputError:
-                engine = replace(engine, points=0)
 
     sizes = {name: site.size for name, site in survey.unknowns.items() if name not in data.form.latent_sites}
     maximum += _change_of_units(data).sum() - sizes.pop(POPULATION, 0) * norm.logpdf(0)
     if isinstance(engine, Reml) and len(sizes) > 1:  # the coefficients were integrated over in other coordinates
         maximum += np.linalg.slogdet(data.stretch * data.fixed.to_coefficients)[1]
     return estimates, take(draws, None), Likelihood(float(maximum), sum(sizes.values()), max(engine.points, 1))
+
+
+def _points_for(data: MixedData) -> int:
+    """For each effect. The engine's check finds fault only where up to four are linked."""
+    form = data.form
+    if len(form.latent_sites) > 1:
+        return 5
+    return {1: 25, 2: 15}.get(len(form.groups[0].columns) if form.groups else 1, 5)
 
 
 def _change_of_units(data: MixedData) -> np.ndarray:

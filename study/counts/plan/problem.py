@@ -40,10 +40,7 @@ def count_problem(
         )
     choices, twins = _separable(question, population, choices)
     efforts, names = choices.efforts, [group.name for group in population.data.form.groups]
-    slots = {
-        "individual_slots": _padded(efforts["individuals"], least=64, ratio=3),
-        "repeat_slots": np.where(efforts["repeats"] == 1, 1, _padded(efforts["repeats"], least=3, ratio=2)),
-    }
+    slots = _slots(efforts, is_quick=quick)
     left_out = [" ".join(["without", *(str(names.index(each.name)) for each in own)]) for own in twins]
     quantities: dict[type[Aim], str] = dict.fromkeys((Rmse, Bias, IntervalWidth), subject.measured)
     quantities |= {Power: EFFECT} if subject.effect else {}
@@ -85,19 +82,14 @@ def stated_study(question: Question, scenario: CountScenario) -> Study:
     return count_study(population, None, quantities, engine_for(scenario.engine, needs_profiles=False))
 
 
-def layout_of(population: Population, individuals: int, repeats: int) -> dict[str, np.ndarray]:
-    """Each group's level (repeat, individual), as in the padded design of which this is a corner."""
-    slots = _padded([individuals], least=64, ratio=3)[0], 1 if repeats == 1 else _padded([repeats], least=3, ratio=2)[0]
-    return {name: level[:repeats, :individuals] for name, level in population.structure.laid_out(*slots).items()}
-
-
 def _separable(question: Question, population: Population, choices: Choices) -> tuple[Choices, list[list[Confounded]]]:
     """The designs in which the question has an answer, and the groups that each cannot fit."""
     data, individual = population.data, population.structure.individual
     with_rows = data.form.family.has_own_variation or (data.trials is not None and data.trials.max() == 1)
     sizes = list(zip(choices.efforts["individuals"], choices.efforts["repeats"], strict=True))
     found = {
-        size: confounded(layout_of(population, *size), individual, with_rows=with_rows) for size in dict.fromkeys(sizes)
+        size: confounded(population.structure.laid_out(*size), individual, with_rows=with_rows)
+        for size in dict.fromkeys(sizes)
     }
     has_slopes = {form.name for form in data.form.groups if form.columns != [INTERCEPT]}
 
@@ -156,6 +148,14 @@ def _assumptions(scenario: CountScenario, subject: Subject, population: Populati
     return " ".join(filter(None, said))
 
 
-def _padded(counts: pd.Series | list[int], least: int, ratio: int) -> np.ndarray:
-    sizes = least * ratio ** np.arange(10)
-    return sizes[np.searchsorted(sizes, counts)]
+def _slots(efforts: pd.DataFrame, *, is_quick: bool) -> dict[str, np.ndarray]:
+    """The sizes that are compiled. Where fits are slow, less is padded, though other ranges then reuse fewer fits."""
+
+    def padded(counts: pd.Series, least: int, ratio: int) -> np.ndarray:
+        sizes = least * ratio ** np.arange(10)
+        return np.asarray(np.minimum(sizes[np.searchsorted(sizes, counts)], sizes[-1] if is_quick else counts.max()))
+
+    return {
+        "individual_slots": padded(efforts["individuals"], least=64, ratio=3 if is_quick else 2),
+        "repeat_slots": np.where(efforts["repeats"] == 1, 1, padded(efforts["repeats"], least=3, ratio=2)),
+    }

@@ -30,7 +30,7 @@ from ..fit.result import CountFindings
 from .choices import CountEfforts, count_choices
 from .pilot import arithmetic, by_moments, individual_of, population_from
 from .population import Population
-from .problem import count_problem, layout_of
+from .problem import count_problem
 from .question import CountScenario, question_of
 from .resampling import Resampler
 from .structure import Structure
@@ -195,6 +195,6 @@ def _write_layout(population: Population, plan: Plan, path: Path) -> None:
     """One row for each observation of the recommended design, with its level of each group."""
     path.unlink(missing_ok=True)
     if population.structure.spreads:
-        layout = layout_of(population, int(plan.design["individuals"]), int(plan.design["repeats"]))
+        layout = population.structure.laid_out(int(plan.design["individuals"]), int(plan.design["repeats"]))
         columns = {name: pd.factorize(np.ravel(level.T))[0] + 1 for name, level in reversed(layout.items())}
         write_csv(pd.DataFrame(columns), path)

@@ -116,7 +116,7 @@ class Structure:
                 ratio = spread.sharing / self.spreads[inner[-1]].sharing
                 level = levels[inner[-1]] % spread.levels if spread.levels else levels[inner[-1]] // max(ratio, 1)
             else:
-                level = (individual + turn) % spread.levels if spread.levels else _in_cohorts(turn, spread)
+                level = (individual + turn) % spread.levels if spread.levels else _in_cohorts(turn, count[0], spread)
             levels[name] = pd.factorize(level.T.ravel())[0].reshape(individuals, repeats).T
         return levels | ({self.individual: individual} if self.individual else {})
 
@@ -126,11 +126,11 @@ class Structure:
         return (one.sharing > 1 or bool(one.levels)) and one.each == other.each
 
 
-def _in_cohorts(turn: np.ndarray, spread: Spread) -> np.ndarray:
+def _in_cohorts(turn: np.ndarray, turns_each: np.ndarray, spread: Spread) -> np.ndarray:
     """Neighbours share a level, and the sets of neighbours shift from one turn to the next."""
     level = np.zeros_like(turn)
     for number in range(turn.max() + 1):
-        rank = (turn == number).any(0).cumsum() - 1
+        rank = (turns_each > number).cumsum() - 1
         cohort = (rank / spread.sharing + (number * GOLDEN % 1) * (spread.sharing > 1) + 1e-9).astype(int)
         level = np.where(turn == number, cohort * len(turn) + number, level)
     return level
