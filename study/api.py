@@ -40,15 +40,17 @@ def run(
     with preloading():
         from .design.resolving import prepare
         from .runner.consent import Consent
+        from .runner.driver import off_the_gpus
         from .runner.session import carry_out, rehearse
 
-        checked = prepare(design, overrides, settings)
         console = terminal(quiet=quiet)
         redo, keep = ([names] if isinstance(names, str) else names for names in (redo, keep))
         consent = Consent(redo, keep, overwrite=overwrite)
-        if dry_run:
-            return rehearse(checked, console, consent)
-        carry_out(checked, console, consent)
+        with off_the_gpus():
+            checked = prepare(design, overrides, settings)
+            if dry_run:
+                return rehearse(checked, console, consent)
+            carry_out(checked, console, consent)
     return load(checked.out)
 
 

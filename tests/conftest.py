@@ -82,7 +82,7 @@ def workers_in_this_process():
         patch.setattr(campaign, "Dispatcher", Dispatcher)
         patch.setattr(campaign, "Apart", Apart)
         patch.setattr(campaign.LocalSite, "_start", lambda *_: None)
-        patch.setattr("study.runner.launching.may_have_gpu", lambda: True)  # then there is no fork server
+        patch.setattr("study.runner.launching.can_fork", lambda: False)
         yield
 
 
@@ -148,3 +148,16 @@ def fits_done():
     from study.store.reading import Store
 
     return lambda store: Store.open(store).progress()["done"].sum() if Path(store).exists() else 0
+
+
+@pytest.fixture
+def as_if_on_gpu(monkeypatch):
+    """A function after which the engines take an accelerator's branch, however few their data sets."""
+
+    def pretend():
+        monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+        monkeypatch.setattr("study.engines.accelerator._FEW_ROWS", 0)
+        monkeypatch.setattr("study.movement.gibbs.chains._FEWEST_LANES_FOR_ACCELERATOR", 0)
+        monkeypatch.setattr("study.movement.gibbs.chains._CELLS_THAT_FILL_IT", 0)
+
+    return pretend

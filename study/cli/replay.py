@@ -21,6 +21,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def main(arguments: Namespace) -> int:
     from urllib.parse import quote
 
+    import jax
     import numpy as np
 
     from ..io.levels import describe
@@ -30,6 +31,7 @@ def main(arguments: Namespace) -> int:
     from ..runner.replaying import Replayer
     from ..store.reading import Store, beside
 
+    jax.config.update("jax_platforms", "cpu")
     store = Store.open(arguments.store)
     replayer = Replayer(store, choice_from(arguments.choice))
     for change in replayer.changes:

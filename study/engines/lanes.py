@@ -6,13 +6,14 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from .accelerator import are_few, on_accelerator, on_cpu, side_by_side
 from .kernels import with_kernels
 
 _FOR_CPU = {
@@ -43,12 +44,6 @@ def every_core() -> Iterator[None]:
 
         with _mapping.set(in_threads):
             yield
-
-
-def on_accelerator() -> bool:
-    """Whether work goes to one now. `jax.default_backend` alone overlooks a chosen device."""
-    chosen = jax.config.values["jax_default_device"] or jax.default_backend()
-    return getattr(chosen, "platform", chosen) != "cpu"
 
 
 def numbers_in(arrays: Any) -> int:
@@ -84,13 +79,19 @@ def over_lanes(function: Callable[..., Any], static: tuple[Hashable, ...], *arra
     """Stack `function(*static, *row)` for each row of `arrays`, as NumPy arrays.
 
     A CPU takes rows one after another, so that none waits for a slower one, and up to `most_in_call` at a call.
-    An accelerator takes all side by side.
+    An accelerator takes all side by side, unless they are few.
     """
     arrays = jax.tree.map(np.asarray, arrays)
+    with on_cpu(when=on_accelerator() and are_few(arrays)):
+        if on_accelerator():
+            return side_by_side(function, static, arrays)
+        return _one_after_another(function, static, arrays, most_in_call)
+
+
+def _one_after_another(
+    function: Callable[..., Any], static: tuple[Hashable, ...], arrays: Any, most_in_call: int
+) -> Any:
     count = rows_in(arrays)
-    if on_accelerator():
-        padded = np.arange(1 << (count - 1).bit_length()) % count
-        return take(_side_by_side(function, static, take(arrays, padded)), np.arange(count))
     block = lanes_for(numbers_in(arrays) // count, most_in_call)
     leaves, structure = jax.tree.flatten(arrays)
     shapes = tuple((leaf.shape[1:], leaf.dtype) for leaf in leaves)
@@ -111,11 +112,6 @@ def _filled(rows: np.ndarray, count: int) -> np.ndarray:
         if len(rows) == count
         else np.concatenate([rows, np.zeros((count - len(rows), *rows.shape[1:]), rows.dtype)])
     )
-
-
-@partial(jax.jit, static_argnums=(0, 1))
-def _side_by_side(function: Callable[..., Any], static: tuple[Hashable, ...], arrays: Any) -> Any:
-    return jax.vmap(partial(function, *static))(*arrays)
 
 
 @lru_cache(maxsize=512)

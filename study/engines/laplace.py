@@ -3,14 +3,18 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
+from operator import itemgetter
 from typing import Annotated, Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ..definition import Data, Estimates, Trouble, asked
+from ..definition import Asked, Data, Estimates, Trouble, asked
 from ..io.arguments import Range
+from . import traced_weights
+from .accelerator import are_few, on_accelerator, on_cpu
 from .base import Target
 from .diagnostics import STUDIES
 from .importance import effective_sample_size, pareto_smooth, resample, summarise_weighted
@@ -35,6 +39,7 @@ _MOST_ATTEMPTS_WITH_LATENT = 3
 _LEAST_HOPE = 0.05  # the share of the ESS that the second attempt must reach, for a third to be worth its cost
 _BATCHES_FOR_DRAWS = 8
 _ITERATIONS = 200
+_FEWEST_FOR_NUTS_SIDE_BY_SIDE = 256  # there every chain waits for the longest trajectory of any
 
 
 class _Aim(NamedTuple):
@@ -47,14 +52,13 @@ class _Aim(NamedTuple):
 
 
 class _Sample(NamedTuple):
-    """Draws for some of a group's data sets. Each array leads with those."""
+    """What comes of one attempt's draws. Each array leads with the data set."""
 
-    rows: np.ndarray
-    aim: _Aim
-    attempt: int
-    quantities: dict[str, np.ndarray]
-    weights: np.ndarray
-    converged: np.ndarray
+    estimates: Estimates
+    converged: Any
+    is_worth_more: Any
+    proposal: Proposal
+    """The one to draw from next: fitted to these draws if they are worth more, and otherwise their own."""
 
 
 @dataclass(frozen=True)
@@ -88,15 +92,17 @@ class Laplace(GeneralEngine):
             np.asarray(jax.random.key_data(key))[None],
             routes(target, take(dict(data), None)),
         )
-        sample = starts = None
+        settled = starts = None
         if integration:
             modes = find_modes(integration, cases, ROUGH, self.starts, _ITERATIONS)
             starts = _starts(integration, cases, modes)
-            *_, sample = None, *self._samples(integration, bits, cases, modes)
-        if integration and sample and sample.converged[0]:
+            samples = enumerate(self._samples(integration, bits, cases, modes))
+            settled = next(((attempt, aim) for attempt, (_, aim, sample) in samples if sample.converged[0]), None)
+        if integration and settled:
             # Resampling the fit's own draws would repeat many, so draw more from the proposal that it settled on.
-            batches = np.arange(max(_BATCHES_FOR_DRAWS, 2 * sample.weights.size // self.samples))
-            _, (_, log_weights, positions) = self._weigh(integration, sample.aim, batches, sample.attempt, whole=True)
+            attempt, aim = settled
+            batches = np.arange(max(_BATCHES_FOR_DRAWS, 2 ** (attempt + 1)))
+            _, (_, log_weights, positions) = self._weigh(integration, aim, batches, attempt, whole=True)
             weights, layout = pareto_smooth(_zero_if_nan(log_weights))[0][0], (Nuts.chains, Nuts.samples)
             chosen = resample(weights, math.prod(layout), np.random.default_rng(bits[0]))
             target, positions = integration.target, positions[:, chosen.reshape(layout)]
@@ -112,54 +118,50 @@ class Laplace(GeneralEngine):
             return Nuts().sample(target, bits, cases)[0]
         modes = find_modes(integration, cases, ROUGH, self.starts, _ITERATIONS)
         parts, is_left = [], np.ones(len(bits), bool)
-        for sample in self._samples(integration, bits, cases, modes):
-            summaries = {
-                name: summarise_weighted(
-                    draws,
-                    sample.weights,
-                    sample.converged,
-                    median=name in target.medians,
-                    null=asked.get().null(name, draws.shape[2:]),
-                )
-                for name, draws in sample.quantities.items()
-            }
-            parts.append((sample.rows[sample.converged], take(summaries, sample.converged)))
-            is_left[sample.rows[sample.converged]] = False
+        for rows, _, sample in self._samples(integration, bits, cases, modes):
+            parts.append((rows[sample.converged], take(sample.estimates, sample.converged)))
+            is_left[rows[sample.converged]] = False
         if (left := np.flatnonzero(is_left)).size:
             cases, modes = take((cases, modes), left)
             starts = _starts(integration, cases, modes)
-            estimates = self._fallback(integration).sample(target, bits[left], cases, starts)[0]
+            with on_cpu(when=left.size < _FEWEST_FOR_NUTS_SIDE_BY_SIDE):
+                estimates = self._fallback(integration).sample(target, bits[left], cases, starts)[0]
             for estimate in estimates.values():
                 has_rival = _has_rival(modes).reshape(-1, *[1] * (estimate.trouble.ndim - 1))
                 estimate.trouble[has_rival & (estimate.trouble == Trouble.CHAINS)] = Trouble.MODES
             parts.append((left, estimates))
         return by_rows((part for part in parts if len(part[0])), len(bits), lambda _, estimates: estimates)
 
-    def _samples(self, integration: Integration, bits: np.ndarray, cases: Case, modes: Modes) -> Iterator[_Sample]:
-        """A sample for every data set with one mode, then a better one for each that needs it, and so on."""
+    def _samples(
+        self, integration: Integration, bits: np.ndarray, cases: Case, modes: Modes
+    ) -> Iterator[tuple[np.ndarray, _Aim, _Sample]]:
+        """Rows with their sample: every data set with one mode, then each that needs a better one, and so on."""
         rows = np.flatnonzero(~_has_rival(modes) & np.isfinite(modes.best.point.value))
         bits, cases, best = take((bits, cases, modes.best), rows)
         aim = _Aim(bits, cases, unshaped(best.point.position, best.quadratic.axes), best.point)
         for attempt in range(min(self.attempts, _MOST_ATTEMPTS_WITH_LATENT) if integration.latent else self.attempts):
             if not rows.size:
                 return
-            aim, drawn = self._weigh(integration, aim, np.arange(2**attempt, 2 ** (attempt + 1)), attempt)
-            parameters, log_weights, quantities = drawn
-            weights, pareto_k = pareto_smooth(_zero_if_nan(log_weights))
-            ess = effective_sample_size(weights)
-            converged = ~(pareto_k > _MOST_PARETO_K) & (ess >= self.least_ess)
-            converged &= np.isnan(log_weights).mean(1) <= _MOST_UNWEIGHED
-            yield _Sample(rows, aim, attempt, quantities, weights, converged)
-            is_hopeless = bool(attempt and integration.latent) & (ess < _LEAST_HOPE * self.least_ess)
-            failed = np.flatnonzero(~converged & ~is_hopeless & np.isfinite(weights).all(1))
-            rows, aim = rows[failed], take(aim, failed)
-            for lane, row in enumerate(failed):
-                put(aim.proposal, lane, refit(take(aim.proposal, lane), parameters[row], weights[row]))
+            sample = self._sample(integration, aim, attempt)
+            aim = aim._replace(proposal=sample.proposal)
+            yield rows, aim, sample
+            rows, aim = take((rows, aim), sample.is_worth_more)
+
+    def _sample(self, integration: Integration, aim: _Aim, attempt: int) -> _Sample:
+        with on_cpu(when=are_few(aim)):
+            if on_accelerator():
+                question = asked.get().level, tuple(asked.get().nulls.items())
+                return _Sample(*over_lanes(_traced_sample, (self, integration, attempt, question), aim))
+            proposal, (parameters, *drawn) = self._weigh(integration, aim, _batches_of(attempt), attempt)
+        weights, estimates, converged, is_worth_more = _judged(self, integration, attempt, *drawn)
+        for row in np.flatnonzero(is_worth_more):
+            put(proposal, row, refit(take(proposal, row), parameters[row], weights[row]))
+        return _Sample(estimates, converged, is_worth_more, proposal)
 
     def _weigh(
         self, integration: Integration, aim: _Aim, batches: np.ndarray, attempt: int, *, whole: bool = False
-    ) -> tuple[_Aim, Any]:
-        """The shaped aim; and the parameters, log weights and quantities (data set, draw, ...) of these batches.
+    ) -> tuple[Proposal, Any]:
+        """The shaped proposal; and the parameters, log weights and quantities (data set, draw, ...) of these batches.
 
         whole: give whole positions in place of the quantities.
         """
@@ -167,7 +169,7 @@ class Laplace(GeneralEngine):
         lanes, attempts = take(aim, np.arange(count).repeat(len(batches))), np.full(count * len(batches), attempt)
         proposal, drawn = over_lanes(_weigh_batch, (self, integration, whole), lanes, np.tile(batches, count), attempts)
         pooled = jax.tree.map(lambda array: array.reshape(count, -1, *array.shape[2:]), drawn)
-        return aim._replace(proposal=take(proposal, slice(None, None, len(batches)))), pooled
+        return take(proposal, np.arange(count) * len(batches)), pooled
 
 
 @dataclass(frozen=True)
@@ -208,8 +210,44 @@ def _starts(integration: Integration, cases: Case, modes: Modes) -> np.ndarray:
     return np.where(_has_rival(modes)[:, None, None], starts, np.nan)
 
 
-def _zero_if_nan(log_weights: np.ndarray) -> np.ndarray:
-    return np.where(np.isnan(log_weights), -np.inf, log_weights)
+def _zero_if_nan(log_weights: Any) -> Any:
+    xp = log_weights.__array_namespace__()
+    return xp.where(xp.isnan(log_weights), -np.inf, log_weights)
+
+
+def _batches_of(attempt: int) -> np.ndarray:
+    return np.arange(2**attempt, 2 ** (attempt + 1))
+
+
+def _judged(
+    engine: Laplace, integration: Integration, attempt: int, log_weights: Any, quantities: dict[str, Any]
+) -> tuple[Any, Estimates, Any, Any]:
+    """For draws (data set, draw, ...): weights, estimates, whether those converged, and whether more draws may help."""
+    xp = log_weights.__array_namespace__()
+    weights, pareto_k = pareto_smooth(_zero_if_nan(log_weights))
+    ess = effective_sample_size(weights)
+    converged = ~(pareto_k > _MOST_PARETO_K) & (ess >= engine.least_ess)
+    converged &= xp.isnan(log_weights).mean(1) <= _MOST_UNWEIGHED
+    medians, null = integration.target.medians, asked.get().null
+    estimates = {
+        name: summarise_weighted(draws, weights, converged, median=name in medians, null=null(name, draws.shape[2:]))
+        for name, draws in quantities.items()
+    }
+    is_hopeless = bool(attempt and integration.latent) & (ess < _LEAST_HOPE * engine.least_ess)
+    return weights, estimates, converged, ~converged & ~is_hopeless & xp.isfinite(weights).all(1)
+
+
+def _traced_sample(engine: Laplace, integration: Integration, attempt: int, question: Any, aim: _Aim) -> _Sample:
+    """One data set's whole attempt, so that its draws never leave an accelerator."""
+    batches = jnp.asarray(_batches_of(attempt))
+    weigh = jax.vmap(partial(_weigh_batch, engine, integration, False, aim))
+    proposals, drawn = weigh(batches, jnp.full_like(batches, attempt))
+    parameters, *drawn = jax.tree.map(lambda array: array.reshape(1, -1, *array.shape[2:]), drawn)
+    with asked.set(Asked(question[0], dict(question[1]))):
+        judged = _judged(engine, integration, attempt, *drawn)
+    own, (weights, estimates, converged, is_worth_more) = jax.tree.map(itemgetter(0), (proposals, judged))
+    proposal = jax.tree.map(partial(jnp.where, is_worth_more), traced_weights.refit(own, parameters[0], weights), own)
+    return _Sample(estimates, converged, is_worth_more, proposal)
 
 
 def _weigh_batch(

@@ -7,7 +7,6 @@ from dataclasses import replace
 from itertools import permutations
 from typing import Any
 
-import jax
 import numpy as np
 import pandas as pd
 
@@ -27,6 +26,7 @@ from ..io.arguments import FilePath, arguments_for
 from ..io.levels import Levels, as_column, as_typed, cell_key, describe
 from ..io.output import terminal
 from ..runner.apart import Apart
+from ..runner.driver import off_the_gpus
 from ..runner.fitting import fitter_of
 from ..runner.launching import preloading
 from ..runner.preflight import outline_methods
@@ -45,6 +45,7 @@ _MOST_EFFORTS, _MOST_SCENARIOS = 5, 32
 _MOST_CELLS = 40_000
 
 
+@off_the_gpus()
 def plan(
     design: FilePath | Study,
     /,
@@ -86,7 +87,7 @@ def plan(
     scenarios, efforts = _scenarios_and_efforts(study, config, effort)
     config |= {"factors": {}, "exclude": []}
     probe = resolve(config | {"cells": [_listed(scenarios[0] | efforts.iloc[len(efforts) // 2].to_dict())]}, study)
-    with preloading(), computing(), jax.default_device("cpu"):
+    with preloading(), computing():
         quantity = _quantity(probe, quantity)
         rules = Rules(asked=Asked(config["level"], study.nulls), when_fitted=Asked(config["level"], study.nulls))
         rules = rules.changed([], alpha=alpha, level=None, nulls=None, is_store=False)

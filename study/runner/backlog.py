@@ -10,7 +10,7 @@ import numpy as np
 from ..io.levels import Levels
 from ..store.records import Results, runs_of
 from .batches import LOSSES_BEFORE_ISOLATING, Batch, Finished, Position, Span
-from .fitting import failure
+from .fitting import failure, narrowed
 from .simulation import Structure, structure_of
 
 _LOSSES_BEFORE_GIVING_UP = 7
@@ -94,10 +94,7 @@ class Backlog:
     def add(self, method: str, spans: Sequence[Span]) -> None:
         for span in spans:
             queue = self._queues.setdefault((method, structure_of(span.levels)), _Queue(method))
-            if not queue.spans:
-                self._turns.append(queue)
-            queue.spans.append(span)
-            queue.waiting += len(span.replicates)
+            self._enqueue(queue, span)
             queue.unfinished += len(span.replicates)
             self.total += len(span.replicates)
 
@@ -111,7 +108,7 @@ class Backlog:
         queue = self._turns.popleft()
         queue.width = queue.width or self._width(queue.method, queue.spans[0].levels)
         batch = queue.take(queue.batch_size(seconds), packed=self._packed)
-        batch = batch._replace(data_only=self._data_only, entries=self._entries.get(queue.method))
+        batch = batch._replace(data_only=self._data_only, entries=self._entries.get(queue.method), width=queue.width)
         if queue.spans:
             self._turns.append(queue)
             if not self.done or not queue.largest_done:
@@ -119,7 +116,10 @@ class Backlog:
         return batch
 
     def finish(self, batch: Batch, finished: Finished) -> None:
-        queue = self._count_done(batch)
+        if finished.width:
+            self._narrow(batch, finished)
+            return
+        queue = self._count_done(batch, batch.fits)
         queue.largest_done = max(queue.largest_done, batch.fits, queue.width)
         queue.timed_fits = _WEIGHT_OF_EARLIER_TIMINGS * queue.timed_fits + finished.timed_fits
         queue.timed_seconds = _WEIGHT_OF_EARLIER_TIMINGS * queue.timed_seconds + finished.timed_seconds
@@ -144,13 +144,16 @@ class Backlog:
         before, after = _part(batch, 0, ahead), _part(batch, ahead + count, batch.fits)
         culprit = _part(batch, ahead, ahead + count)
         self._retries.extend(part for part in (before, after) if part.spans)
+        if overdue and count > 1 and self._packed:
+            self._retries.append(culprit._replace(width=narrowed(count, 2)))
+            return []
         if overdue and count > 1:
             self._retries.append(culprit._replace(losses=LOSSES_BEFORE_ISOLATING))
             return []
         if not overdue and batch.losses + 1 < _LOSSES_BEFORE_GIVING_UP:
             self._suspects.append(culprit._replace(losses=batch.losses + 1))
             return []
-        self._count_done(culprit)
+        self._count_done(culprit, culprit.fits)
         message = overdue or "its worker died each time: the fit crashes or runs out of memory"
         return [failure(batch.method, span, message) for span in culprit.spans]
 
@@ -169,10 +172,24 @@ class Backlog:
         sizes = ((queue.waiting, queue.batch_size(seconds) if queue.width else 1) for queue in self._turns)
         return len(self._retries) + len(self._suspects) + sum(math.ceil(waiting / size) for waiting, size in sizes)
 
-    def _count_done(self, batch: Batch) -> _Queue:
+    def _enqueue(self, queue: _Queue, span: Span) -> None:
+        if not queue.spans:
+            self._turns.append(queue)
+        queue.spans.append(span)
+        queue.waiting += len(span.replicates)
+
+    def _narrow(self, batch: Batch, finished: Finished) -> None:
+        """Take back what a GPU had no memory for."""
+        done = sum(len(part.outcome) for part in finished.results)
+        queue = self._count_done(batch, done)
+        queue.width = min(queue.width, finished.width)
+        for span in _part(batch, done, batch.fits).spans:
+            self._enqueue(queue, span)
+
+    def _count_done(self, batch: Batch, fits: int) -> _Queue:
         queue = self._queues[batch.method, structure_of(batch.spans[0].levels)]
-        queue.unfinished -= batch.fits
-        self.done += batch.fits
+        queue.unfinished -= fits
+        self.done += fits
         return queue
 
 

@@ -32,6 +32,8 @@ class Batch(NamedTuple):
     """Whether to give the checksums of the data, and fit nothing."""
     entries: Sequence[str] | None = None
     """The simulator's outputs that the checksums cover."""
+    width: int = 0
+    """How many to fit side by side, if the driver has chosen."""
 
     @property
     def fits(self) -> int:
@@ -65,3 +67,5 @@ class Finished(NamedTuple):
     machine: str = ""
     files: Mapping[str, str | None] = {}
     """The hashes of those that the study has read, by path. None marks one that it also writes."""
+    width: int = 0
+    """Given if a GPU ran out of memory: how many to try side by side. The fits after `results` are still to do."""

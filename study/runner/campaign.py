@@ -6,7 +6,6 @@ from functools import partial
 from importlib.metadata import version
 from typing import Any
 
-import jax
 import numpy as np
 import pandas as pd
 from rich.console import Console
@@ -27,6 +26,7 @@ from .backlog import Backlog, spans_where
 from .batches import Span
 from .consent import Consent
 from .dispatch import Dispatcher, Receiver, deferring_signals
+from .driver import off_the_gpus
 from .fitting import fitter_of
 from .forecast import forecast
 from .goals import Goals
@@ -38,8 +38,11 @@ from .progress import progress_display
 from .recomputing import Recomputation, Work
 from .recording import Recorder
 from .shipping import pickle_with_users_files
+from .simulation import structure_of
 from .sites import Site
 from .worker import StudyPlugin
+
+_FEWEST_DATA_SETS_FOR_GPU = 1000  # of one shape, since each shape is compiled anew
 
 
 class Campaign:
@@ -66,7 +69,7 @@ class Campaign:
         for part, changes in agreement.changes.items():
             if changes.all and part not in agreement.redone | agreement.kept:
                 self.console.print(f"A run will first check {title_of(part)}: {'; '.join(changes.all)}.")
-        with computing(), jax.default_device("cpu"), Apart(pickle_with_users_files(self.fitter)) as apart:
+        with off_the_gpus(), computing(), Apart(pickle_with_users_files(self.fitter)) as apart:
             self._outlines(apart)
             return forecast(self.fitter, self._missing(store, cells, agreement.discarded), apart)
 
@@ -75,8 +78,8 @@ class Campaign:
         with self.resources as stack:
             stack.enter_context(preloading())
             writer = stack.enter_context(StoreWriter(self.design.out))
+            stack.enter_context(off_the_gpus())
             stack.enter_context(computing())
-            stack.enter_context(jax.default_device("cpu"))
             cells = self.open(writer)
             design, check_signals = self.design, self._check_signals
             levels, wanted = dict(zip(cells, design.cells, strict=True)), goals.first_round(cells)
@@ -230,4 +233,12 @@ def _site(design: Design) -> Site:
         from .slurm import SlurmSite  # dask-jobqueue is needed nowhere else
 
         return SlurmSite(settings, design.out)
-    return JoinedSite(settings) if settings["kind"] == "joined" else LocalSite(settings)
+    return JoinedSite(settings) if settings["kind"] == "joined" else LocalSite(settings, suits_gpu=_suits_gpu(design))
+
+
+def _suits_gpu(design: Design) -> bool:
+    """Whether one GPU is likely to beat all the cores. Its worker would fit a plain method on just one of them."""
+    if design.is_calibration or any(method.one_at_a_time for method in design.methods.values()):
+        return False
+    shapes = {structure_of(levels) for levels in design.cells}
+    return len(design.cells) * design.replicates >= _FEWEST_DATA_SETS_FOR_GPU * len(shapes)

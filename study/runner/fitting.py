@@ -2,8 +2,10 @@
 
 On a CPU, a result is the same to the last bit however the work is cut into batches. Where a method's rounding could
 depend on its group, replicate r is always fitted in lane r % width of the same complete group.
+On a GPU, a group is as wide as the work and the memory allow, and mixes cells.
 """
 
+import math
 import time
 import warnings
 from collections import defaultdict
@@ -19,6 +21,7 @@ import numpy as np
 from ..definition import LEVEL, Asked, Estimate, Estimates, Method, Study, asked, next_fit, unmasked
 from ..design.loading import explain
 from ..design.seeds import Keys
+from ..engines.accelerator import can_be_narrowed, excess_in, padded_width
 from ..engines.lanes import lanes_for
 from ..errors import InputError
 from ..io.levels import Levels
@@ -60,6 +63,11 @@ class Fitted(NamedTuple):
     categorical: list[str]
 
 
+class _OutOfMemoryError(Exception):
+    def __init__(self, width: int) -> None:
+        self.width = width
+
+
 class Fitter:
     """Everything that a worker needs to know about a study. Use it inside `computing()`."""
 
@@ -79,36 +87,41 @@ class Fitter:
         return partial(Fitter, calibrate=bool(self.calibrations)), (study, self.methods, self.keys, self.asked.level)
 
     def width(self, method: str, levels: Levels, *, on_gpu: bool = False) -> int:
-        """How many replicates must be fitted together."""
+        """How many replicates must be fitted together or, on a GPU, may be."""
         if self.calibrations or self.methods[method].one_at_a_time:
             return 1
         size = self.simulator.size(levels)
         width = self.methods[method].width(size)
-        return max(width, lanes_for(size, most=4096, numbers=2**20)) if on_gpu else width
+        return max(width, lanes_for(size, most=2**14, numbers=2**24)) if on_gpu else width
 
     def run(self, batch: Batch, *, on_gpu: bool = False, observer: Observer | None = None) -> Finished:
         observer = observer or Observer()
         if batch.data_only:
             return self._simulate(batch, observer)
         method, levels = self.methods[batch.method], batch.spans[0].levels
-        width = step = self.width(batch.method, levels, on_gpu=on_gpu)
+        width = step = batch.width or self.width(batch.method, levels, on_gpu=on_gpu)
         kind = batch.method, structure_of(levels)
         if method.one_at_a_time and not batch.losses and kind not in self._slow:
             step = method.width(self.simulator.size(levels))
         results: list[Results] = []
-        timed_fits, timed_seconds = 0, 0.0
+        timed_fits, timed_seconds, narrower = 0, 0.0, 0
         for group in _groups(batch.spans, 1 if batch.is_isolated else step, packed=on_gpu):
             observer.announce(group)
             began = time.perf_counter()
-            results += self._attempt(batch, group, width, observer, aligned=not on_gpu, alone=batch.is_isolated)
+            try:
+                results += self._attempt(batch, group, width, observer, aligned=not on_gpu, alone=batch.is_isolated)
+            except _OutOfMemoryError as error:
+                narrower = error.width
+                break
             # Plain Python has nothing to compile, and its first fits may be the only ones for a long time.
             if kind in self._compiled or (method.one_at_a_time and time.perf_counter() - began > 1):
-                timed_fits += max(1 if method.fits_each_alone else width, count_fits(group))
+                timed_fits += max(1 if method.fits_each_alone or on_gpu else width, count_fits(group))
                 timed_seconds += time.perf_counter() - began
             self._compiled.add(kind)
         if timed_seconds > _SECONDS_WORTH_FITTING_SINGLY * timed_fits > 0:
             self._slow.add(kind)
-        return Finished(_merge(results), jax.devices()[0].device_kind if on_gpu else "cpu", timed_fits, timed_seconds)
+        device = jax.devices()[0].device_kind if on_gpu else "cpu"
+        return Finished(_merge(results), device, timed_fits, timed_seconds, width=narrower)
 
     def _simulate(self, batch: Batch, observer: Observer) -> Finished:
         results, began = [], time.perf_counter()
@@ -134,6 +147,8 @@ class Fitter:
         observer.begin(list(group), _SECONDS_TO_READ_A_MODEL * is_new)
         if self.methods[method].fits_each_alone:
             width = 1
+        elif not aligned:
+            width = min(width, padded_width(count))
         offset = group[0].replicates.start % width if aligned else 0
         if aligned and not alone and width > 1:
             first = group[0].replicates.start - offset
@@ -189,15 +204,18 @@ class Fitter:
         self, batch: Batch, group: list[Span], width: int, observer: Observer, *, aligned: bool, alone: bool
     ) -> list[Results]:
         method, count = batch.method, count_fits(group)
+        is_wide = not aligned and width > 1 and count > 1
         try:
-            fitted = self.fit(batch, group, width, observer, aligned=aligned, alone=alone)
+            with can_be_narrowed.set(is_wide):
+                fitted = self.fit(batch, group, width, observer, aligned=aligned, alone=alone)
         except (Exception, SystemExit) as error:
-            if count == 1 and (alone or width == 1):
+            if count == 1 and (alone or width == 1 or not aligned):
                 return [failure(method, group[0], explain(error))]
+            if is_wide and (excess := excess_in(error)):
+                raise _OutOfMemoryError(narrowed(count, excess)) from error
             # One bad replicate must cost only itself.
-            tries = (
-                self._attempt(batch, [one], width, observer, aligned=aligned, alone=True) for one in _singly(group)
-            )
+            parts = _groups(group, narrowed(count, 2) if is_wide else 1, packed=True)
+            tries = (self._attempt(batch, part, width, observer, aligned=aligned, alone=True) for part in parts)
             return [results for attempt in tries for results in attempt]
         grades = [summary[..., STATUS, :].reshape(-1, count) for summary in fitted.summaries.values()]
         outcome = np.concatenate([np.full((1, count), Outcome.OK), *grades])
@@ -220,6 +238,11 @@ class Fitter:
 def fitter_of(design: Design, others: Mapping[str, Method] | None = None) -> Fitter:
     methods = {**(others or {}), **design.methods}
     return Fitter(design.study, methods, design.keys, design.config["level"], calibrate=design.is_calibration)
+
+
+def narrowed(count: int, factor: float) -> int:
+    """A power of two below `count`."""
+    return 1 << max((count - 1).bit_length() - math.ceil(math.log2(factor)), 0)
 
 
 def _singly(group: Sequence[Span]) -> list[Span]:

@@ -14,20 +14,25 @@ _servers_environments: list[dict[str, str]] = []
 
 def worker_environment(*, on_gpu: bool) -> dict[str, str]:
     """Variables that a worker needs before JAX starts."""
-    device = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"} if on_gpu else {"JAX_PLATFORMS": "cpu", "PJRT_NPROC": "1"}
+    # With no platforms named, JAX takes any GPU and the CPU too, whatever the user's own shell says.
+    device = {"JAX_PLATFORMS": "", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"} if on_gpu else {"JAX_PLATFORMS": "cpu"}
     # Dask's default hands freed memory straight back, and JAX would fault it in again at every call.
     allocator = {"MALLOC_TRIM_THRESHOLD_": str(2**28), "MALLOC_MMAP_THRESHOLD_": str(2**25)}
-    return device | allocator
+    return device | {"PJRT_NPROC": "1"} | allocator
 
 
-def may_have_gpu() -> bool:
-    return bool(importlib.util.find_spec("jax_plugins")) and os.environ.get("JAX_PLATFORMS") != "cpu"
+def has_gpu_plugin() -> bool:
+    return bool(importlib.util.find_spec("jax_plugins"))
+
+
+def can_fork() -> bool:
+    return sys.platform == "linux"
 
 
 @contextmanager
 def preloading() -> Iterator[None]:
     """Run Python's fork server for CPU workers, where forking is safe and the program has none running already."""
-    if sys.platform != "linux" or may_have_gpu():
+    if not can_fork():
         yield
         return
     from multiprocessing import forkserver

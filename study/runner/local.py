@@ -20,7 +20,7 @@ from distributed.system import memory_limit
 from ..errors import InputError, StudyError
 from ..io.arguments import Range, checked
 from ..io.wording import plural
-from .launching import changes_since_preloading, may_have_gpu, restoring, without_main_script, worker_environment
+from .launching import changes_since_preloading, has_gpu_plugin, restoring, without_main_script, worker_environment
 from .sites import LOOPBACK_PAGES, Site
 
 _BYTES_FOR_EACH_WORKER = 2 * 2**30
@@ -29,7 +29,7 @@ _SECONDS_WITHOUT_WORKERS = 120
 
 def visible_gpus() -> list[str]:
     """The GPUs that JAX can use, as CUDA_VISIBLE_DEVICES names them. Asked in a child, to keep the driver off them."""
-    if not may_have_gpu():
+    if not has_gpu_plugin():
         return []
     child = subprocess.run(
         [sys.executable, "-P", "-c", "import jax; print(len(jax.devices('cuda')))"],
@@ -43,9 +43,11 @@ def visible_gpus() -> list[str]:
 
 
 class LocalSite(Site):
-    def __init__(self, settings: Mapping[str, Any]) -> None:
+    def __init__(self, settings: Mapping[str, Any], *, suits_gpu: bool = True) -> None:
         super().__init__(settings)
-        self.gpus = [] if self.device == "cpu" else visible_gpus()
+        is_allowed = os.environ.get("JAX_PLATFORMS") != "cpu"
+        self._wants_gpu = self.device == "gpu" or (self.device == "auto" and suits_gpu and is_allowed)
+        self.gpus = visible_gpus() if self._wants_gpu else []
         self.on_gpu = bool(self.gpus)
         if self.device == "gpu" and not self.gpus:
             raise InputError(
@@ -63,12 +65,12 @@ class LocalSite(Site):
         self._last_seen = time.monotonic()
 
     def describe(self) -> str:
-        unused = self.device == "auto" and not self.on_gpu and shutil.which("nvidia-smi")
+        unused = self._wants_gpu and not self.on_gpu and shutil.which("nvidia-smi")
         hint = " (nvidia-smi is here, but JAX finds no GPU: see the cuda extra)" if unused else ""
         return f"{self.most_workers} local {self.processor} {plural(self.most_workers, 'worker')}{hint}"
 
     def _start(self, cleanup: ExitStack) -> None:
-        cleanup.enter_context(_spawning_workers(worker_environment(on_gpu=self.on_gpu)))
+        cleanup.enter_context(_spawning_workers(on_gpu=self.on_gpu))
         self.cluster = cleanup.enter_context(
             LocalCluster(
                 n_workers=0,
@@ -123,13 +125,14 @@ class LocalSite(Site):
 
 
 @contextmanager
-def _spawning_workers(environment: Mapping[str, str]) -> Iterator[None]:
-    changes = changes_since_preloading()
-    variables = {**dask.config.get("distributed.nanny.pre-spawn-environ"), **environment}
+def _spawning_workers(*, on_gpu: bool) -> Iterator[None]:
+    changes = None if on_gpu else changes_since_preloading()  # the fork server's JAX is set up for the CPU
+    variables = {**dask.config.get("distributed.nanny.pre-spawn-environ"), **worker_environment(on_gpu=on_gpu)}
     settings: dict[str, Any] = {"distributed.nanny.pre-spawn-environ": variables}
     if changes is not None:
         settings["distributed.worker.multiprocessing-method"] = "forkserver"
         settings["distributed.nanny.environ"] = dask.config.get("distributed.nanny.environ") | changes
     # Dask sets the variables here, for its children to inherit.
     with without_main_script(), dask.config.set(settings), restoring(variables):
+        os.environ["JAX_PLATFORMS"] = variables["JAX_PLATFORMS"]  # or Dask would prefer the user's own
         yield

@@ -25,6 +25,7 @@ from ..store.comparing import SIMULATOR, changes_between, title_of
 from ..store.reading import Store
 from ..store.records import STATISTICS, Outcome
 from .batches import Batch, Span
+from .driver import off_the_gpus
 from .fitting import Observer, fitter_of
 from .simulation import Simulated, as_keys
 
@@ -112,6 +113,7 @@ class Replayer:
         return estimates, posterior_tree(draws, observed=data) if draws else None
 
 
+@off_the_gpus()
 def replay(store: FilePath, /, *, study: Study | None = None, **choice: Any) -> Replay:
     """Run a replicate again: `replay("pilot.zarr", mean_events=5, replicate=17, method="glmm")`.
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from ..definition import Data, by_name, unmasked
 from ..design.seeds import Keys
+from ..engines.accelerator import on_accelerator
 from ..engines.generators import generator
 from ..engines.lanes import lanes_for
 from ..errors import InputError
@@ -115,7 +116,8 @@ class Simulator:
         if plan.many is None:
             # Copies, since a simulator may fill the same array or DataFrame for every replicate.
             return _combined([deepcopy(self.call(words, levels)) for words in self.keys.words(levels, wanted)], _stack)
-        width = lanes_for(plan.size, most=256, numbers=2**14)
+        most, numbers = (1024, 2**20) if on_accelerator() else (256, 2**14)
+        width = lanes_for(plan.size, most, numbers=numbers)
         parts = []
         for first in range(wanted.start - wanted.start % width, wanted.stop, width):
             last = self._last

@@ -83,10 +83,10 @@ def test_impossible_data_fail_alone(engine):
     assert np.isfinite(fit.estimate).tolist() == fit.converged.tolist() == [True, False, True]
 
 
-def test_side_by_side_lanes_for_accelerators_give_the_same_fits(monkeypatch):
+def test_side_by_side_lanes_for_accelerators_give_the_same_fits(as_if_on_gpu):
     arguments = Target(conjugate), keys(3), conjugate_data(3)
     in_turn = Laplace().fit(*arguments)["shares"]
-    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    as_if_on_gpu()
     np.testing.assert_allclose(Laplace().fit(*arguments)["shares"].estimate, in_turn.estimate, rtol=1e-6)
 
 

@@ -63,6 +63,25 @@ def test_a_fit_is_reproducible_and_a_broken_data_set_fails_alone(tracks):
     np.testing.assert_array_equal(both["state"].estimate[1:], alone["state"].estimate)
 
 
+@pytest.mark.parametrize(
+    ("pooling", "levels"),
+    [
+        ("separate", {"n_tracks": 9, "error": "none"}),
+        pytest.param("joint", {"n_tracks": 2, "fix_times": "irregular"}, marks=pytest.mark.slow),
+    ],
+)
+def test_side_by_side_each_fit_draws_from_its_own_key_as_on_a_cpu(as_if_on_gpu, pooling, levels):
+    keys = jax.random.split(KEYS[0], 3)
+    data, _ = jax.device_get(jax.jit(jax.vmap(partial(STUDY.simulate, n_locations=12, **levels)))(keys))
+    method = METHODS[pooling].configure(priors={}, sampler={"warmup": 25, "samples": 50, "max_sweeps": 100})
+    with jax.default_device("cpu"):
+        alone = method.fit(keys, data)
+    as_if_on_gpu()
+    together = method.fit(keys, data)
+    for name in ("gamma1", "sigma_x", "state"):
+        np.testing.assert_allclose(together[name].estimate, alone[name].estimate, rtol=1e-4)
+
+
 @pytest.mark.slow
 def test_psi_converges_though_precise_fixes_on_the_grid_say_little_about_it():
     data, _ = jax.jit(partial(STUDY.simulate, n_tracks=2, n_locations=60, error="gps"))(KEYS[0])

@@ -23,6 +23,7 @@ from ...planning.aims import Bias, IntervalWidth, Power, Rmse, aim_of
 from ...planning.options import Running, record, require_options
 from ...planning.planner import Plan, make_plan
 from ...planning.problem import Pilot
+from ...runner.driver import off_the_gpus
 from ..data.posing import CountData, Request, pose, read
 from ..fit.record import Record
 from ..fit.request import fit_posed
@@ -67,6 +68,7 @@ class PilotOptions:
         return found
 
 
+@off_the_gpus()
 def plan_counts(pilot: TableSource | CountFindings | None = None, formula: str | None = None, **options: Any) -> Plan:
     """Find the cheapest design of counts that meets a target, or the best within a budget.
 

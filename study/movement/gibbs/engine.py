@@ -1,23 +1,26 @@
 """The Gibbs engine: it runs each fit until its chains agree, and gives the lanes to the fits that still need them."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import zip_longest
 from typing import Annotated, Any, ClassVar, NamedTuple
 
 import jax
 import numpy as np
 
 from ...definition import Data, Estimate, Estimates, asked
+from ...engines.accelerator import on_accelerator, on_cpu
 from ...engines.base import Engine, Target
 from ...engines.diagnostics import STUDIES, Thresholds, summarise
-from ...engines.lanes import on_accelerator, take
+from ...engines.lanes import take
 from ...errors import InputError
 from ...io.arguments import Range
 from ..model import Switching
 from ..process import MovementPriors
 from ..tracks import Tracks
-from .chains import DRAWS_A_STRETCH, ChainRecord, Ensemble, Leg, cells_of
+from .chains import DRAWS_A_STRETCH, ChainRecord, Ensemble, Leg, cells_of, run_side_by_side
 from .kernel import GibbsKernel
 
 _LANES = 32  # fills a CPU's vectors, and stays in its cache
@@ -63,6 +66,9 @@ class GibbsFit(NamedTuple):
         return "ok" if self.state.converged.all() else "unconverged"
 
 
+_Fits = dict[ChainRecord, GibbsFit]
+
+
 @dataclass(frozen=True)
 class Gibbs(Engine):
     """Blocked Gibbs sampling, for the switching movement model only.
@@ -84,36 +90,21 @@ class Gibbs(Engine):
         return 1  # the tracks and chains of one data set fill the lanes
 
     def fit(self, target: Target, keys: jax.Array, data: Data) -> Estimates:
-        arrays, count = take(dict(data), slice(None)), len(keys)
-        together = count if on_accelerator() else 1
-        groups = [
-            self._fit_together(target, keys[start], take(arrays, slice(start, start + together)))
-            for start in range(0, count, together)
-        ]
-        return jax.tree.map(lambda *parts: np.concatenate(parts), *groups)
+        arrays, bits = take(dict(data), slice(None)), np.asarray(jax.random.key_data(keys))
+        paths, animals = "locations" in target.quantities, arrays["step_length"].shape[1]
+        with on_cpu():
+            each_key = [jax.random.wrap_key_data(own, impl=jax.random.key_impl(keys)) for own in bits]
+        tracks = [Tracks.stacked(**take(arrays, slice(row, row + 1))) for row in range(len(bits))]
+        if on_accelerator():
+            fits: Iterable[list[GibbsFit]] = self._sample_side_by_side(target, each_key, tracks, animals, paths)
+        else:
+            fits = (self.sample(target, *one, animals, paths=paths) for one in zip(each_key, tracks, strict=True))
+        estimates = map(partial(_estimates, target, arrays["animal"].shape[1:]), tracks, fits, strict=True)
+        return jax.tree.map(lambda *parts: np.stack(parts), *estimates)
 
     def draws(self, target: Target, key: jax.Array, data: Data) -> dict[str, Any]:
         tracks = Tracks.flattened(**take(dict(data), slice(None)))
         return equally_many_draws(_model(target), self.sample(target, key, tracks, len(tracks.step_length)))
-
-    def _fit_together(self, target: Target, key: jax.Array, data: Data) -> Estimates:
-        tracks = Tracks.stacked(**data)
-        count, animals = data["step_length"].shape
-        fits = self.sample(target, key, tracks, animals, paths="locations" in target.quantities)
-
-        def joined(parts: list[Estimate], shape: tuple[int, ...]) -> Estimate:
-            return jax.tree.map(lambda *arrays: np.concatenate(arrays).reshape(shape), *parts)
-
-        estimates = {"state": joined([fit.state for fit in fits], data["animal"].shape)}
-        for name in fits[0].estimates:
-            shape = (count, animals) if _model(target).of_each_animal(name) else (count,)
-            estimates[name] = joined([fit.estimates[name] for fit in fits], shape)
-        if fits[0].shifts is not None:
-            rough = np.split(tracks.rough_path()[..., None], len(fits))
-            paths = [summarise_path(start + fit.shifts) for start, fit in zip(rough, fits, strict=True)]
-            converged = np.stack([estimates["state"].converged] * 2, axis=-1)
-            estimates["locations"] = joined(paths, converged.shape)._replace(converged=converged)
-        return {name: estimates[name] for name in target.quantities or estimates}
 
     def sample(
         self,
@@ -127,29 +118,55 @@ class Gibbs(Engine):
         report: HeadwayListener = lambda headway: None,
     ) -> list[GibbsFit]:
         """Fit NumPy tracks, in which each data set has so many `animals`. Separate pooling gives a fit for each."""
+        fits: _Fits = {}
+        with on_cpu():  # one data set cannot fill an accelerator
+            for ensembles, steps, headway in self._legs(target, key, tracks, animals, thresholds, fits):
+                marks = iter(np.linspace(headway.sweeps, headway.planned, steps + 1)[1:])
+                for ensemble in ensembles:
+                    for _ in ensemble.run(paths):
+                        report(headway._replace(sweeps=round(next(marks))))
+        return list(fits.values())
+
+    def _sample_side_by_side(
+        self, target: Target, keys: list[jax.Array], tracks: list[Tracks], animals: int, paths: bool
+    ) -> list[list[GibbsFit]]:
+        """Every data set runs the legs that it would alone: all their first ones together, then the second."""
+        fits: list[_Fits] = [{} for _ in keys]
+        each = zip(keys, tracks, fits, strict=True)
+        for legs in zip_longest(*(self._legs(target, key, own, animals, STUDIES, found) for key, own, found in each)):
+            with on_cpu():  # where the keys are split
+                ensembles = [ensemble for leg in legs if leg for ensemble in leg[0]]
+            run_side_by_side(ensembles, paths)
+        return [list(found.values()) for found in fits]
+
+    def _legs(
+        self, target: Target, key: jax.Array, tracks: Tracks, animals: int, thresholds: Thresholds, fits: _Fits
+    ) -> Iterator[tuple[Iterator[Ensemble], int, Headway]]:
+        """The ensembles to run next, and their stretches in all. Once they have run, `fits` is brought up to date."""
+
+        def ensembles(groups: _Groups, leg: Leg) -> Iterator[Ensemble]:
+            nonlocal key
+            for group in groups:
+                key, group_key = jax.random.split(key)
+                yield Ensemble(tracks, group, self.chains, group_key, leg)
+
         pooling = _model(target).pooling
         thorough = self.thorough and tracks.time is not None
         kernel = GibbsKernel(MovementPriors(**dict(target.priors)), pooling == "hierarchical", thorough)
         members = 1 if pooling == "separate" else animals
         records = [ChainRecord(each) for each in np.arange(len(tracks.step_length)).reshape(-1, members)]
-        fits: dict[ChainRecord, GibbsFit] = {}
         pending, groups = records, [records]
         leg = Leg(kernel, _stretches_in(self.warmup), _stretches_in(self.samples))
         headway = Headway(0, leg.sweeps, math.nan, math.nan)
 
         while True:
             groups = self._groups(tracks, pending, groups, headway.planned)
-            steps = (leg.warmup + leg.stretches) * len(groups)
-            marks = iter(np.linspace(headway.sweeps, headway.planned, steps + 1)[1:])
-            for group in groups:
-                key, group_key = jax.random.split(key)
-                for _ in Ensemble(tracks, group, self.chains).run(group_key, leg, paths):
-                    report(headway._replace(sweeps=round(next(marks))))
+            yield ensembles(groups, leg), (leg.warmup + leg.stretches) * len(groups), headway
             fits |= {record: _judge(record, tracks, thresholds, headway.planned) for record in pending}
             pending = [record for record in pending if not self._is_finished(fits[record], thresholds)]
             room = (self.warmup + self.max_sweeps - headway.planned) // (DRAWS_A_STRETCH * leg.thinning)
             if not pending or room < _SHORTEST_LEG:
-                return [fits[record] for record in records]
+                return
             unfinished = [fits[record] for record in pending]
             leg = self._next_leg(leg, tracks, groups, unfinished, room)
             rhat, ess = max(fit.state.rhat[0] for fit in unfinished), min(fit.state.ess[0] for fit in unfinished)
@@ -179,7 +196,7 @@ class Gibbs(Engine):
 
     def _groups(self, tracks: Tracks, pending: list[ChainRecord], last: _Groups, sweeps: int) -> _Groups:
         """The fits to advance side by side. A group of a new shape costs a compilation."""
-        if tracks.are_alike() and not on_accelerator():
+        if tracks.are_alike():
             width = min(math.ceil(_LANES / (self.chains * len(pending[0].animals))), len(last[0]))
             return [(pending[start : start + width] * width)[:width] for start in range(0, len(pending), width)]
         spared = (cells_of(tracks, last[0]) - cells_of(tracks, pending)) * self.chains * sweeps
@@ -194,6 +211,24 @@ def _model(target: Target) -> Switching:
     if not isinstance(target.model, Switching):
         raise InputError("The gibbs engine fits only the switching movement model.")
     return target.model
+
+
+def _estimates(target: Target, locations: tuple[int, ...], tracks: Tracks, fits: list[GibbsFit]) -> Estimates:
+    """Of one data set, whose locations are given in this shape."""
+
+    def joined(parts: list[Estimate], shape: tuple[int, ...]) -> Estimate:
+        return jax.tree.map(lambda *arrays: np.concatenate(arrays).reshape(shape), *parts)
+
+    estimates = {"state": joined([fit.state for fit in fits], locations)}
+    for name in fits[0].estimates:
+        shape = tracks.step_length.shape if _model(target).of_each_animal(name) else ()
+        estimates[name] = joined([fit.estimates[name] for fit in fits], shape)
+    if fits[0].shifts is not None:
+        rough = np.split(tracks.rough_path()[..., None], len(fits))
+        paths = [summarise_path(start + fit.shifts) for start, fit in zip(rough, fits, strict=True)]
+        converged = np.stack([estimates["state"].converged] * 2, axis=-1)
+        estimates["locations"] = joined(paths, converged.shape)._replace(converged=converged)
+    return {name: estimates[name] for name in target.quantities or estimates}
 
 
 def _creeps(fit: GibbsFit) -> bool:

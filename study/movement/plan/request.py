@@ -16,6 +16,7 @@ from ...planning.options import EffortLevels, Running, crossed, ladder, numbers,
 from ...planning.planner import Plan, make_plan
 from ...planning.problem import Choices, Pilot, Problem
 from ...planning.search import Pace
+from ...runner.driver import off_the_gpus
 from ..argos import USUAL_SHARES
 from ..process import PARAMETERS
 from ..simulator import simulate
@@ -73,6 +74,7 @@ class TrackEfforts:
         return {str(name).lower(): price for name, price in (self.tags or {"argos": 0}).items()}
 
 
+@off_the_gpus()
 def plan_movement(
     pilot: Fitted | None = None,
     *,
