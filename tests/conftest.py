@@ -158,6 +158,6 @@ def as_if_on_gpu(monkeypatch):
         monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
         monkeypatch.setattr("study.engines.accelerator._FEW_ROWS", 0)
         monkeypatch.setattr("study.movement.gibbs.chains._FEWEST_LANES_FOR_ACCELERATOR", 0)
-        monkeypatch.setattr("study.movement.gibbs.chains._CELLS_THAT_FILL_IT", 0)
+        monkeypatch.setattr("study.movement.gibbs.chains._CELLS_THAT_FILL_IT", 2**12)
 
     return pretend

@@ -1,3 +1,3 @@
 kind: local
-workers: null  # one for each GPU; without one, as many as the cores and memory allow
+workers: null  # one for each GPU in use; otherwise as many as the cores and memory allow
 device: auto

@@ -71,6 +71,8 @@ def side_by_side(function: Callable[..., Any], static: tuple[Hashable, ...], arr
 
 
 class _Program:
+    """Compiled only when it is needed, since what it returns may already be too large."""
+
     def __init__(self, function: Callable[..., Any], arguments: Any) -> None:
         self._traced = jax.jit(jax.vmap(function)).trace(*arguments)
 

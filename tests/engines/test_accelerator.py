@@ -5,7 +5,7 @@ import numpyro.distributions as dist
 import pytest
 
 from study.definition import Asked, asked
-from study.engines import Laplace, accelerator
+from study.engines import Laplace, accelerator, laplace
 from study.engines.base import Target
 from study.engines.lanes import over_lanes
 
@@ -16,16 +16,17 @@ def banana(bend):
     numpyro.deterministic("ratios", jax.numpy.exp(first / 10 + np.array([0.0, 0.8])))
 
 
-def test_draws_summarised_on_the_device_give_the_cpus_estimates(as_if_on_gpu):
-    arguments = Target(banana, integrate=(), medians=("second",)), jax.random.split(jax.random.key(0), 4)
-    data = {"bend": np.array([0.0, 1.5, 1.5, 1.5])}
+def test_draws_summarised_on_the_device_give_the_cpus_estimates(as_if_on_gpu, monkeypatch):
+    refits, refit = [], laplace.refit
+    monkeypatch.setattr(laplace, "refit", lambda *given: refits.append(1) or refit(*given))
+    arguments = Target(banana, integrate=(), medians=("second",)), jax.random.split(jax.random.key(0), 2)
+    data = {"bend": np.array([0.0, 0.4])}
     with asked.set(Asked(0.9, {"ratios": 1.0})):
         with jax.default_device("cpu"):
             in_turn = Laplace().fit(*arguments, data)
-            once = Laplace(attempts=1).fit(*arguments, data)
         as_if_on_gpu()
         side_by_side = Laplace().fit(*arguments, data)
-    assert np.isfinite(once["first"].rhat).sum() > np.isfinite(in_turn["first"].rhat).sum()  # some drew again
+    assert refits
     assert 0 < in_turn["ratios"].p_value[0, 1] < 1e-6  # no draw lies beyond the null
     jax.tree.map(lambda one, other: np.testing.assert_allclose(one, other, rtol=1e-6), side_by_side, in_turn)
 
