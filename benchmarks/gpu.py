@@ -113,7 +113,7 @@ def compare(cases, most, process):
             gpu, core = (home.submit(measure, case, on_gpu, most).result() for on_gpu in (True, False))
             home.shutdown()
             (gpu_task, gpu_fit), (core_task, core_fit) = (1000 * np.divide(each[1:3], each[0]) for each in (gpu, core))
-            speeds = f"{core_fit:.3g}", f"{gpu_fit:.3g}", f"{core_fit / gpu_fit:.0f}", f"{core_task / gpu_task:.0f}"
+            speeds = f"{core_fit:.3g}", f"{gpu_fit:.3g}", f"{core_fit / gpu_fit:.1f}", f"{core_task / gpu_task:.1f}"
             compiling = first[case, False][1] - core[1], first[case, True][1] - gpu[1]
             row(case, f"{gpu[0]:,}", *speeds, "{:.0f}, {:.0f}".format(*compiling), f"{core[3]:.1%}, {gpu[3]:.1%}")
 

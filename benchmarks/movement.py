@@ -2,8 +2,7 @@
 
 Usage: python benchmarks/movement.py [--no-peers] [--keep FOLDER] [--sizes]
 The peers take about seven minutes: --keep saves their results in a folder, and uses those that are there. --sizes adds
-simulated data of other shapes. With --no-peers it needs only JAX and NumPyro, and uses a GPU if there is one.
-Where this package is not installed, set PYTHONPATH=. first. Times are of the processor, or on a GPU of the clock.
+simulated data of other shapes. With --no-peers it needs only JAX and NumPyro. Times are of the processor.
 """
 
 import argparse
@@ -60,13 +59,12 @@ def measure(method, data, repeats):
 
     The first run compiles. The ESS is each parameter's mean over the other runs and the animals, at its worst.
     """
-    clock = time.process_time if jax.default_backend() == "cpu" else time.perf_counter
     group = {name: np.asarray(values)[None] for name, values in data.items()}
     seconds, fits = [], []
     for seed in [0, *range(repeats)]:
-        began = clock()
+        began = time.process_time()
         fits.append(method.fit(jax.random.split(jax.random.key(seed), 1), group))
-        seconds.append(clock() - began)
+        seconds.append(time.process_time() - began)
     ess = min(np.mean([fit[name].ess for fit in fits[1:]]) for name in COMPARED)
     converged = np.mean([fit["gamma1"].converged for fit in fits[1:]])
     return seconds[0] - seconds[1], np.mean(seconds[1:]), ess, converged
@@ -120,6 +118,7 @@ if __name__ == "__main__":
     parser.add_argument("--keep", type=Path, metavar="FOLDER")
     parser.add_argument("--sizes", action="store_true")
     arguments = parser.parse_args()
+    jax.config.update("jax_platforms", "cpu")
     jax.config.update("jax_enable_x64", True)
     jax.config.update("jax_enable_compilation_cache", False)
     print(f"JAX {jax.__version__} on {jax.devices()[0].device_kind}")
