@@ -15,6 +15,7 @@ from .profile import Limit, at_bound, log_information
 from .roots import LEAST_EIGENVALUE, WELL_CONDITIONED
 from .splitmix import fast_key
 from .structure import Integration
+from .survey import Survey
 from .unconstrained import Case, irregular
 
 _DRIFT = 1.2  # the ratio by which a standard error changes in the last step, unless the maximum is a proper one
@@ -22,9 +23,12 @@ _SETTLED = 0.01  # a decrement above which the next step says nothing of where a
 _STEPS_TO_BOUNDARY = 50
 _STEP_OF_AN_SD = 0.5  # towards zero, on the log scale; rounding can make it look shorter
 _RISE_OFF_BOUNDARY = 0.05
+_MOST_OF_BOTH_IN_A_SITE = 256
 _MOST_LATENT_AXES = 256
 _DRAWS_OF_STATES = 1000
 _NUDGE = 0.05
+STEPS = np.arange(0, 4.1, 0.5)
+"""In standard errors."""
 
 
 class Local(NamedTuple):
@@ -50,6 +54,8 @@ class Local(NamedTuple):
     """(parameter, axis) one standard error along each direction that is off the boundaries"""
     position: Any
     """The parameters, with those that are bound for a boundary on it."""
+    by_fixed_effects: Any
+    """(step, side, element) its least and most as REML's fixed effects alone move by `STEPS`, where `is_of_both`"""
     drawn: Any
     """(2, draw, element) with discrete values drawn at the estimate, and with the parameters drawn too"""
 
@@ -126,8 +132,31 @@ def local_summary(integration: Integration, case: Case, best: Descent, rival: Po
         limit=Limit(-1, 0.0, off_boundary, point.value, reach, information, 0.0),
         axes=now,
         position=here + jnp.where(is_bounded & (quadratic.decrement < _SETTLED), 2 * to_boundary, 0),
+        by_fixed_effects=_by_fixed_effects(marginal, position, conditional, of_latent),
         drawn=_drawn(marginal, position, axes, bits),
     )
+
+
+def is_of_both(integration: Integration, survey: Survey) -> np.ndarray:
+    """Which elements of the smaller sites depend on REML's fixed effects and its parameters, and on nothing else."""
+    fixed, latent = {*integration.fixed_effects}, {*integration.latent, *survey.discrete}
+    is_mixed = survey.varies_with(fixed) & survey.varies_with(survey.unknowns.keys() - latent)
+    return is_mixed & ~survey.varies_with(latent - fixed) & (survey.site_sizes() <= _MOST_OF_BOTH_IN_A_SITE)
+
+
+def _by_fixed_effects(marginal: Marginal, position: jax.Array, slopes: jax.Array, axes: jax.Array) -> jax.Array | None:
+    """Each along the direction in which it changes fastest."""
+    if not (elements := np.flatnonzero(is_of_both(marginal.integration, marginal.model.survey))).size:
+        return None
+    lengths = jnp.linalg.norm(slopes[elements], axis=1, keepdims=True)
+    moves = jnp.where(lengths > 0, slopes[elements] / lengths, 0) @ axes
+
+    def along(element_and_move: tuple[jax.Array, jax.Array]) -> jax.Array:
+        element, move = element_and_move
+        return jax.vmap(lambda step: marginal.quantities(position + step * move)[element])(np.append(-STEPS, STEPS))
+
+    both_ways = jax.lax.map(along, (elements, moves)).T.reshape(2, len(STEPS), -1)
+    return jnp.stack([jax.lax.cummin(both_ways.min(0)), jax.lax.cummax(both_ways.max(0))], axis=1)
 
 
 def approximation_shift(integration: Integration, points: int, case: Case, best: Point, axes: jax.Array) -> jax.Array:

@@ -14,7 +14,7 @@ from ..definition import Data, Estimate, Estimates, Trouble, asked
 from ..errors import InputError
 from ..io.arguments import Range
 from .base import Target
-from .curvature import Local, approximation_shift, local_summary
+from .curvature import STEPS, Local, approximation_shift, is_of_both, local_summary
 from .lanes import lanes_for, over_lanes, rows_in, take
 from .model_checks import GeneralEngine
 from .modes import EXACT, Modes, find_limits, find_modes, is_minimum
@@ -156,7 +156,10 @@ class MaximumLikelihood(GeneralEngine):
             has_null = [
                 np.full(math.prod(shape), asked.get().has_null(name)) for name, shape in survey.reported.items()
             ]
-            is_tested = wanted & (np.concatenate(has_null) | ((local.least < 0) & (local.most > 0)))
+            of_both = is_of_both(integration, survey)
+            is_tested = wanted & ~of_both & (np.concatenate(has_null) | ((local.least < 0) & (local.most > 0)))
+            if of_both.any():
+                ends[..., of_both] = np.where(wanted[:, of_both], _widened(ends, local, of_both), ends[..., of_both])
             p_value[wanted] = from_profile(local.estimate, ends, nulls, is_tested, search)[wanted]
             np.maximum.at(trouble, (row[np.isnan(found)], element[np.isnan(found)]), Trouble.INTERVAL)
         estimate, sd = local.estimate, local.sd
@@ -187,9 +190,8 @@ class MaximumLikelihood(GeneralEngine):
 
     def _profiled(self, integration: Integration, survey: Survey, local: Local) -> np.ndarray:
         """Which elements get a profile interval. The rest get Wald's."""
-        is_plain = ~survey.varies_with([*integration.latent, *survey.discrete])
-        sizes = [math.prod(shape) for shape in survey.reported.values()]
-        is_affordable = np.repeat(sizes, sizes) <= (_MOST_PROFILES_A_SITE if self.intervals == "profile" else 0)
+        is_plain = ~survey.varies_with([*integration.latent, *survey.discrete]) | is_of_both(integration, survey)
+        is_affordable = survey.site_sizes() <= (_MOST_PROFILES_A_SITE if self.intervals == "profile" else 0)
         return is_plain & (local.is_pinned | (is_affordable & ~local.is_linear))
 
 
@@ -206,6 +208,19 @@ def _profile_limits(
         known = take((*searches, local.estimate[row, element], local.sd[row, element]), lost)
         found[lost] = over_lanes(tethered_limit, (integration,), *known)
     return found
+
+
+def _widened(ends: np.ndarray, local: Local, elements: np.ndarray) -> np.ndarray:
+    """Profile limits that hold REML's fixed effects still, joined in quadrature with theirs (Zou and Donner 2008)."""
+    estimate, profiled = local.estimate[:, elements], ends[..., elements]
+    weights = [np.interp(asked.get().critical_z, STEPS, unit) for unit in np.eye(len(STEPS))]
+    theirs = np.tensordot(local.by_fixed_effects, weights, (1, 0))
+    below, above = np.hypot(profiled - estimate, theirs.swapaxes(0, 1) - local.by_fixed_effects[:, 0, 0])
+    with np.errstate(all="ignore"):  # a positive quantity's lower limit is joined as a ratio, and so stays positive
+        as_ratio = estimate * np.exp(-np.hypot(*np.log([profiled[0], theirs[:, 0]] / estimate)))
+    lower = np.where((local.least[:, elements] >= 0) & ~np.isnan(as_ratio), as_ratio, estimate - below)
+    least, most = np.fmin(local.least[:, elements], profiled[0]), np.fmax(local.most[:, elements], profiled[1])
+    return np.clip([lower, estimate + above], least, most)
 
 
 def _troubles(modes: Modes, local: Local, is_approximation_poor: np.ndarray) -> np.ndarray:

@@ -78,6 +78,11 @@ class Survey:
         varies = [not self.values[name].isdisjoint(names) for name in self.reported]
         return np.repeat(varies, [math.prod(shape) for shape in self.reported.values()])
 
+    def site_sizes(self) -> np.ndarray:
+        """For each of those elements, how many its site has."""
+        sizes = [math.prod(shape) for shape in self.reported.values()]
+        return np.repeat(sizes, sizes)
+
 
 def survey_of(target: Target, data: Data) -> Survey:
     """Refuses, by the site's name, what no engine can fit. It traces the model once for each shape of data."""

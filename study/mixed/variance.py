@@ -106,7 +106,8 @@ class Partition:
             shares["link"] = component / (total + LINK_VARIANCE)
         if not family.is_truncated:
             error = self.scatter.error_variance(mean, whole, total)
-            shares["observed"] = kept * part / (whole + error + (1 - kept) * mean**2)
+            of_zeros = 0 if self.data.zero is None else (1 - kept) * mean**2
+            shares["observed"] = kept * part / (whole + error + of_zeros)
         return shares
 
     def _at(self, points: Points) -> tuple[jax.Array, jax.Array]:
