@@ -58,7 +58,7 @@ def test_a_pilot_gives_the_values_behind_its_counts():
     fit = study.fit_counts(data, formula, exposure="minutes", samples=300)
     assert by_moments(fit.data, 1 / 60) == pytest.approx({"rate": 12, "cv": 0.5}, rel=0.12)
     structure = Structure("nest", {})
-    found = Population(fit.data.data(fit.priors), fit.draws, structure, Resampler.of(fit.data, "nest"), 1 / 60)
+    found = Population(fit.data.data(fit.priors), fit.draws, structure, Resampler.of(fit.data), 1 / 60)
     _, pilot = population_from(found, "response", CountScenario(), [])
     for name, truth in {"rate": 12, "cv": 0.5, "r2": 0.3, "repeatability": 0.5}.items():
         assert abs(pilot.values[name] - truth) < 3 * pilot.draws[name].std() < 0.6 * truth

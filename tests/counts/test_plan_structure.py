@@ -80,7 +80,7 @@ def test_one_mate_makes_one_pair_which_cannot_be_told_from_the_male(structure):
 
 
 def test_each_covariate_is_drawn_for_the_group_that_it_belongs_to(pilot, structure):
-    resampler, layout = Resampler.of(pilot, "male"), structure.laid_out(90, 8)
+    resampler, layout = Resampler.of(pilot), structure.laid_out(90, 8)
     draw = jax.jit(jax.vmap(lambda key: resampler.fixed.at(resampler.donors(key, layout, (8, 90)))))
     bases = np.asarray(draw(jax.random.split(jax.random.key(0), 50)))
     np.testing.assert_allclose(np.cov(np.concatenate(bases).T), np.eye(4), atol=0.06)
@@ -91,6 +91,22 @@ def test_each_covariate_is_drawn_for_the_group_that_it_belongs_to(pilot, structu
     assert (rows.groupby("brood")["chicks"].nunique() == 1).all()
     assert (rows.groupby("brood")["age"].sum() == 16).all()
     assert (rows["habitat[wood]:age"] == rows["habitat[wood]"] * rows["age"]).all()
+
+
+def test_covariates_that_only_cluster_by_a_group_do_so_as_much_in_the_plan():
+    generator, nest, day = np.random.default_rng(0), np.arange(400) // 4, np.arange(400) % 7
+    table = pd.DataFrame({"y": generator.poisson(5, 400), "nest": nest, "site": nest // 20, "day": day})
+    table["height"] = generator.normal(size=5)[nest // 20] + generator.normal(0, 0.1, 100)[nest]
+    table["warmth"] = generator.normal(size=7)[day] + generator.normal(0, 0.1, 400)
+    request = Request("y ~ height + warmth + (1|site) + (1|nest) + (1|day)")
+    pilot = pose(read(table, request), request)
+    resampler = Resampler.of(pilot)
+    layout = Structure.of({group.name: group.level for group in pilot.groups}, "nest").laid_out(100, 4)
+    basis = jax.jit(lambda key: resampler.fixed.at(resampler.donors(key, layout, (4, 100))))(jax.random.key(0))
+    matrix = np.column_stack([np.ones(400), basis]) @ np.linalg.inv(pilot.covariates.to_coefficients)
+    rows = as_table(layout).assign(height=matrix[:, 1], warmth=matrix[:, 2])
+    for name, group in {"height": "site", "warmth": "day"}.items():
+        assert rows.groupby(group)[name].std().mean() == pytest.approx(0.1, rel=0.25)
 
 
 @pytest.fixture

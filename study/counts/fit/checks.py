@@ -1,16 +1,19 @@
 """Whether a fit could have given its data: simulated quantile residuals, and features of the responses."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy.special import kolmogorov
+from scipy.stats import binom
 
 from ...definition import INTERVAL
+from ...mixed.design import Design
+from ...mixed.families import Gaussian
 
 SURPRISING = 0.01
 UNIFORMITY = "residuals' distance from uniform"
-_KOLMOGOROV_95 = 1.358
+_KOLMOGOROV_95, _TAIL = 1.358, 0.025
 
 
 class Replicates(NamedTuple):
@@ -32,9 +35,9 @@ def quantile_residuals(response: np.ndarray, simulated: np.ndarray, seed: int) -
     return np.asarray((below + np.random.default_rng(seed).random(len(response)) * (tied + 1)) / (len(simulated) + 1))
 
 
-def checks_of(response: np.ndarray, trials: Any, replicates: Replicates, residuals: np.ndarray) -> pd.DataFrame:
+def checks_of(design: Design, replicates: Replicates, residuals: np.ndarray) -> pd.DataFrame:
     """Each statistic of the data, the range that the model expects of it, and a two-sided tail probability."""
-    simulated, means = replicates.of_each_draw, replicates.means
+    response, trials, simulated, means = design.response, design.trials, replicates.of_each_draw, replicates.means
     variances = ((simulated - means) ** 2).mean(0)
     variances = np.maximum(variances, variances.mean() / 100)
 
@@ -54,9 +57,13 @@ def checks_of(response: np.ndarray, trials: Any, replicates: Replicates, residua
     for name, statistic in statistics.items():
         observed, expected = statistic(response), statistic(simulated)
         tail = min((expected <= observed).mean(), (expected >= observed).mean())
-        if name != "share of zeros" or expected.any() or observed:
+        if name != "share of zeros" or expected.any() or (observed and not isinstance(design.family, Gaussian)):
             rows.append((name, np.mean(observed), *np.quantile(expected, INTERVAL), min(2 * tail, 1)))
     count = len(residuals)
     distance = np.abs(np.sort(residuals) - (np.arange(count) + 0.5) / count).max() + 0.5 / count
     rows.append((UNIFORMITY, distance, 0.0, _KOLMOGOROV_95 / np.sqrt(count), kolmogorov(np.sqrt(count) * distance)))
+    expected_in_tail = binom(count, _TAIL)
+    for side, found in {"lowest": (residuals < _TAIL).sum(), "highest": (residuals > 1 - _TAIL).sum()}.items():
+        tail, limits = min(expected_in_tail.cdf(found), expected_in_tail.sf(found - 1)), expected_in_tail.ppf(INTERVAL)
+        rows.append((f"share of residuals in the {side} {_TAIL:.1%}", found / count, *limits / count, min(2 * tail, 1)))
     return pd.DataFrame(rows, columns=["statistic", "observed", "lower", "upper", "p"])

@@ -92,7 +92,7 @@ class CountFindings:
         return cls(
             parameters,
             _posterior(data, fit) if is_sampled else None,
-            checks_of(data.response, data.trials, fit.replicates, residuals),
+            checks_of(data, fit.replicates, residuals),
             fit.replicates.of_each_draw,
             pd.DataFrame(fitted | {"residual": residuals}),
             fit.curves.labels.assign(**summary(fit.prediction.curves) if fit.curves.points else {}),

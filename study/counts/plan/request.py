@@ -190,7 +190,7 @@ def _pilot(
             raise InputError(f"Cannot plan from this fit. {finished.notes[0]}")
         notes.insert(0, "The pilot's estimates are taken as true. A plan from its posterior allows for their error.")
     data = posed.data(Priors())
-    return Population(data, finished.parameters, structure, Resampler.of(posed, structure.individual)), notes
+    return Population(data, finished.parameters, structure, Resampler.of(posed)), notes
 
 
 def _write_layout(population: Population, plan: Plan, path: Path) -> None:

@@ -19,7 +19,6 @@ from ...mixed import families, model
 from ...mixed.data import ABSENT, GroupData, Linear, MixedData
 from ...mixed.named import NamedModel
 from .population import Population, with_outcome
-from .resampling import ROWS
 
 EFFECT = "effect"
 # Three points within an individual are no better than Laplace's one, and bias a repeatability by 0.03 at low counts.
@@ -89,6 +88,7 @@ def _design(key: jax.Array, population: Population, shape: tuple[int, int], hour
     layout = population.structure.laid_out(*shape[::-1])
     of_donors, of_covariate = jax.random.split(key)
     donors = resampler.donors(of_donors, layout, shape) if resampler else {}
+    of_rows = resampler and donors[resampler.of_rows]
     if population.covariate:
         normal = jax.random.normal(of_covariate, shape if population.covariate == "observation" else shape[1:])
         basis = jnp.broadcast_to(normal, shape).reshape(-1, 1)
@@ -104,8 +104,8 @@ def _design(key: jax.Array, population: Population, shape: tuple[int, int], hour
         response=jnp.ones(rows),
         fixed=Linear(basis, pilot.fixed.to_coefficients),
         groups=groups,
-        offset=_offset(population, hours) if population.hours else jnp.asarray(pilot.offset)[donors[ROWS]],
-        trials=None if pilot.trials is None else jnp.asarray(pilot.trials)[donors[ROWS]],
+        offset=_offset(population, hours) if population.hours else jnp.asarray(pilot.offset)[of_rows],
+        trials=None if pilot.trials is None else jnp.asarray(pilot.trials)[of_rows],
         zero=pilot.zero._replace(basis=resampler.zero.at(donors))
         if pilot.zero and resampler and resampler.zero
         else None,
