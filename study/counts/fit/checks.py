@@ -22,17 +22,24 @@ class Replicates(NamedTuple):
     of_each_draw: np.ndarray
     means: np.ndarray
     """Of those, given their draws."""
-    of_one_draw: np.ndarray
+    of_few_draws: np.ndarray
+    """(draw, replicate, row)"""
 
 
 def quantile_residuals(response: np.ndarray, simulated: np.ndarray, seed: int) -> np.ndarray:
-    """Where each response lies among simulations from ONE draw of the effects, with ties broken at random.
+    """(draw, row) where each response lies among simulations from one draw of the effects, with ties broken at random.
 
-    If the model is right, these are independent and uniform (Waagepetersen 2006). Residuals about the effects' means
-    would be too small, and those that ignore the effects would be correlated.
+    If the model is right, a draw's are independent and uniform (Waagepetersen 2006). Residuals about the effects' means
+    would be too small, and those that ignore the effects would be correlated. The most typical draw comes first.
     """
-    below, tied = (simulated < response).sum(0), (simulated == response).sum(0)
-    return np.asarray((below + np.random.default_rng(seed).random(len(response)) * (tied + 1)) / (len(simulated) + 1))
+    below, tied = (simulated < response).sum(1), (simulated == response).sum(1)
+    residuals = (below + np.random.default_rng(seed).random(below.shape) * (tied + 1)) / (simulated.shape[1] + 1)
+    return np.roll(residuals[np.argsort(_distance_from_uniform(residuals))], -(len(residuals) // 2), axis=0)
+
+
+def _distance_from_uniform(residuals: np.ndarray) -> np.ndarray:
+    count = residuals.shape[-1]
+    return np.asarray(np.abs(np.sort(residuals) - (np.arange(count) + 0.5) / count).max(-1) + 0.5 / count)
 
 
 def checks_of(design: Design, replicates: Replicates, residuals: np.ndarray) -> pd.DataFrame:
@@ -59,11 +66,12 @@ def checks_of(design: Design, replicates: Replicates, residuals: np.ndarray) -> 
         tail = min((expected <= observed).mean(), (expected >= observed).mean())
         if name != "share of zeros" or expected.any() or (observed and not isinstance(design.family, Gaussian)):
             rows.append((name, np.mean(observed), *np.quantile(expected, INTERVAL), min(2 * tail, 1)))
-    count = len(residuals)
-    distance = np.abs(np.sort(residuals) - (np.arange(count) + 0.5) / count).max() + 0.5 / count
+    # The median over draws, so that no unlucky one decides.
+    count, distance = len(response), np.median(_distance_from_uniform(residuals))
     rows.append((UNIFORMITY, distance, 0.0, _KOLMOGOROV_95 / np.sqrt(count), kolmogorov(np.sqrt(count) * distance)))
     expected_in_tail = binom(count, _TAIL)
-    for side, found in {"lowest": (residuals < _TAIL).sum(), "highest": (residuals > 1 - _TAIL).sum()}.items():
+    for side, is_beyond in {"lowest": residuals < _TAIL, "highest": residuals > 1 - _TAIL}.items():
+        found = np.median(is_beyond.sum(1))
         tail, limits = min(expected_in_tail.cdf(found), expected_in_tail.sf(found - 1)), expected_in_tail.ppf(INTERVAL)
         rows.append((f"share of residuals in the {side} {_TAIL:.1%}", found / count, *limits / count, min(2 * tail, 1)))
     return pd.DataFrame(rows, columns=["statistic", "observed", "lower", "upper", "p"])

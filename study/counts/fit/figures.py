@@ -57,7 +57,9 @@ def effects_figure(fit: CountFindings) -> Figure | None:
     data, by_covariate = fit.data, fit.curves.groupby("covariate", sort=False)
     response, label = data.response * data.exposure.mean() / data.exposure, short(data.formula.response)
     if data.trials is not None:
-        response, label = response / data.trials, f"Share of {label}"
+        words = data.table.select_dtypes("category").get(data.formula.response)
+        success = "" if words is None else f" = {short(words.cat.categories[1])}"
+        response, label = response / data.trials, f"Share of {label}{success}"
     scaled = " Responses are scaled to the mean exposure." if np.ptp(data.exposure) else ""
     note = f"The mean over all groups, with its 95% interval, at the other covariates' means.{scaled}"
     figure, grid = _in_rows(by_covariate.ngroups, 2.6, "The effect of each covariate", note)

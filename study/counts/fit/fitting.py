@@ -23,7 +23,7 @@ from .checks import Replicates
 from .curves import Curves, curves_for
 from .model import ALONG, REPORTED, Prediction, fitted_model, kept_sites, predicted, replicated
 
-_REPLICATES, _LIKELIHOOD_DRAWS = 400, 1000
+_REPLICATES, _LIKELIHOOD_DRAWS, _DRAWS_FOR_RESIDUALS = 400, 1000, 5
 _MOST_NUMBERS = 2**24  # in an array of draws by rows
 
 
@@ -130,10 +130,12 @@ def _predictions(
 
     count = int(np.clip(_MOST_NUMBERS // rows, 50, _REPLICATES))
     spread = np.linspace(len(mean) - 1, 1, count).astype(int)
-    chosen = np.append(spread, spread[:1].repeat(count))
+    chosen = np.append(spread, np.linspace(len(mean) - 1, 1, _DRAWS_FOR_RESIDUALS).astype(int).repeat(count // 3))
     simulated = units.origin + units.size * np.asarray(
-        replicated(data, jax.random.split(fast_key(jax.random.key_data(key)), 2 * count), pooled, chosen)
+        replicated(data, jax.random.split(fast_key(jax.random.key_data(key)), len(chosen)), pooled, chosen)
     )
     mean, at_points = (None if each is None else units.origin + units.size * each for each in (mean, at_points))
     prediction = Prediction(log_likelihood + _change_of_units(data).astype(np.float32), mean, at_points)
-    return prediction, Replicates(simulated[:count], prediction.mean[spread], simulated[count:])
+    return prediction, Replicates(
+        simulated[:count], prediction.mean[spread], simulated[count:].reshape(_DRAWS_FOR_RESIDUALS, -1, rows)
+    )

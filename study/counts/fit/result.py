@@ -1,5 +1,6 @@
 """A fit of a user's counts: its tables and its checks."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
@@ -24,6 +25,9 @@ from .naive import naive_estimates
 from .record import Record
 
 _MOST_DRAWS_KEPT, _MOST_LINES = 1000, 12
+_OF_ALL_COEFFICIENTS = re.compile(
+    "(conditional_)?r2|repeatability|biological|expected_cv|adjusted.*(observed|expected)"
+)
 _ENGINES = {"nuts": "its posterior", "ml": "maximum likelihood", "reml": "restricted maximum likelihood"}
 _TROUBLES = {
     Trouble.INTERVAL: "a limit of the interval was not found for",
@@ -67,6 +71,8 @@ class CountFindings:
     def of(cls, data: CountData, fit: Fitted, seed: int) -> Self:
         form, is_sampled = fit.data.form, fit.likelihood is None
         estimates = {name.removeprefix(REPORTED): each for name, each in fit.estimates.items() if name != ALONG}
+        if is_separated := bool((estimates["coefficient"].trouble == Trouble.INFINITE).any()):
+            estimates |= {name: _infinite(estimates[name]) for name in estimates if _OF_ALL_COEFFICIENTS.match(name)}
         estimates |= naive_estimates(data)
         # The outcome first, and coefficients before the rest.
         names = sorted(estimates, key=lambda name: (not name.startswith("outcome_"), "coefficient" not in name, name))
@@ -78,7 +84,7 @@ class CountFindings:
             middle, lower, upper = np.quantile(draws, (0.5, *INTERVAL), axis=0)
             return {"estimate": middle if is_sampled else draws[0], "lower": lower, "upper": upper}
 
-        residuals = quantile_residuals(data.response, fit.replicates.of_one_draw, seed)
+        residuals = quantile_residuals(data.response, fit.replicates.of_few_draws, seed)
         means = summary(fit.prediction.mean[:: -(-len(fit.prediction.mean) // _MOST_DRAWS_KEPT)])
         fitted = {"row": data.table.index, "response": data.response, "fitted": means.pop("estimate"), **means}
         effects = [
@@ -94,8 +100,10 @@ class CountFindings:
             _posterior(data, fit) if is_sampled else None,
             checks_of(data, fit.replicates, residuals),
             fit.replicates.of_each_draw,
-            pd.DataFrame(fitted | {"residual": residuals}),
-            fit.curves.labels.assign(**summary(fit.prediction.curves) if fit.curves.points else {}),
+            pd.DataFrame(fitted | {"residual": residuals[0]}),
+            fit.curves.labels.assign(**summary(fit.prediction.curves))
+            if fit.curves.points and not is_separated
+            else pd.DataFrame(),
             _along(data, fit),
             pd.concat(effects, ignore_index=True) if effects else pd.DataFrame(),
             data,
@@ -219,6 +227,11 @@ class CountFindings:
 def with_interval(row: pd.Series) -> str:
     estimate, lower, upper = (significant(row[name], 3) for name in ("estimate", "lower", "upper"))
     return f"{estimate} ({lower or '?'} to {upper or '?'})" if lower or upper else estimate or "none"
+
+
+def _infinite(estimate: Estimate) -> Estimate:
+    """What is left of a quantity where a coefficient runs off, and takes the covariates' variance with it."""
+    return Estimate(np.full(np.shape(estimate.estimate), np.nan), converged=False, trouble=Trouble.INFINITE)
 
 
 def _some(names: list[str]) -> str:
