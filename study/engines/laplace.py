@@ -104,6 +104,7 @@ class Laplace(GeneralEngine):
             batches = np.arange(max(_BATCHES_FOR_DRAWS, 2 ** (attempt + 1)))
             _, (_, log_weights, positions) = self._weigh(integration, aim, batches, attempt, whole=True)
             weights, layout = pareto_smooth(_zero_if_nan(log_weights))[0][0], (Nuts.chains, Nuts.samples)
+        if integration and settled and effective_sample_size(weights) >= self.least_ess:
             chosen = resample(weights, math.prod(layout), np.random.default_rng(bits[0]))
             target, positions = integration.target, positions[:, chosen.reshape(layout)]
         else:

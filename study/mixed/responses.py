@@ -13,6 +13,7 @@ from .events import count_events
 from .quadrature import integrate_log_rate, log_gamma, normal_nodes, stage
 
 _POINTS_FOR_DENSITY, _POINTS_FOR_MEAN = 11, 16
+_LEAST_CHANCE = 1e-50  # whose fourth derivative is still finite
 
 
 class Response(Distribution):
@@ -105,20 +106,23 @@ class Truncated(Response):
         self.count = count
         Distribution.__init__(self, count.batch_shape, validate_args=False)
 
-    def _chance_of_some(self) -> jax.Array:
-        return -jnp.expm1(self.count.log_chance_of_none())
+    def _log_chance_of_some(self) -> jax.Array:
+        """Where it would underflow, it is the mean."""
+        chance = -jnp.expm1(self.count.log_chance_of_none())
+        is_tiny = chance < _LEAST_CHANCE
+        return jnp.where(is_tiny, self.count.log_mean, jnp.log(jnp.where(is_tiny, 1, chance)))
 
     @property
     def mean(self) -> jax.Array:
-        return self.count.mean / self._chance_of_some()
+        return jnp.exp(self.count.log_mean - self._log_chance_of_some())
 
     def log_prob(self, value: Any) -> jax.Array:
-        return self.count.log_prob(value) - jnp.log(self._chance_of_some())
+        return self.count.log_prob(value) - self._log_chance_of_some()
 
     def draw(self, key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
         """The time of the first event, and then the rest. Rejecting zeros could take for ever."""
         first, rate, rest = jax.random.split(key, 3)
-        log_chance = jnp.log1p(-jax.random.uniform(first, shape) * self._chance_of_some())
+        log_chance = jnp.log1p(-jax.random.uniform(first, shape) * jnp.exp(self._log_chance_of_some()))
         return 1 + count_events(rest, jnp.maximum(self.count.after_first_event(rate, log_chance), 0))
 
 

@@ -67,3 +67,35 @@ def test_a_pilot_gives_the_values_behind_its_counts():
     np.testing.assert_allclose(population.reported()["r2_latent"], 0.1)
     for name in ("rate", "cv"):
         np.testing.assert_allclose(stated.draws[name], pilot.draws[name])
+
+
+@pytest.mark.slow
+def test_a_plan_from_a_fit_gives_a_sites_treatment_its_textbook_error(tmp_path, capsys):
+    """One nest differs from its site, so the treatment is not quite the sites' own."""
+    generator, nest = np.random.default_rng(0), np.arange(120).repeat(3)
+    site = nest // 5
+    table = pd.DataFrame({"nest": nest, "site": site, "fed": np.where((site % 2 == 1) | (nest == 0), "yes", "no")})
+    table["mass"] = generator.normal(0, 1, 24)[site] + generator.normal(0, 0.7, 120)[nest] + generator.normal(size=360)
+    fit = study.fit_counts(table, "mass ~ fed + (1|site/nest)", family="gaussian", engine="reml", out=tmp_path / "fit")
+    words = "--individual site:nest --term fed[yes] --effect 0.5 --rmse 0.9 --individuals 120 --repeats 3"
+    assert (
+        main(
+            [
+                "plan",
+                f"{tmp_path}/fit",
+                *words.split(),
+                "--cost-individual",
+                "1",
+                "--thoroughness",
+                "0.3",
+                "--out",
+                f"{tmp_path}/plan",
+            ]
+        )
+        == 0
+    )
+    assert "Each site:nest has, on average: 1 site, shared by 5 individuals" in capsys.readouterr().out
+    (planned,) = pd.read_csv(tmp_path / "plan/plan.csv").itertuples()
+    assert planned.rmse == pytest.approx(fit.quantity("coefficient").at["fed[yes]", "sd"], rel=0.12)
+    assert np.isfinite(planned.interval_width)
+    assert pd.read_csv(tmp_path / "plan/layout.csv").nunique().to_dict() == {"site:nest": 120, "site": 24}

@@ -167,6 +167,12 @@ def test_a_binomial_with_its_own_effect_matches_brute_force(location, sigma, tri
     np.testing.assert_allclose(jax.jit(WithOwnEffect.log_prob)(ours, successes), exact, atol=2e-3)
 
 
+@pytest.mark.parametrize("log_mean", [-60.0, -200.0, -2000.0])
+def test_a_truncated_count_whose_mean_underflows_is_one(log_mean):
+    for count in (Poisson(log_mean), NegativeBinomial(log_mean, 2.0)):
+        assert (Truncated(count).log_prob(1.0), Truncated(count).mean) == pytest.approx((0, 1), abs=1e-8)
+
+
 def scipys_nbinom(mean, dispersion):
     return stats.nbinom(dispersion, dispersion / (dispersion + mean))
 

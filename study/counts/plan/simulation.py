@@ -218,9 +218,14 @@ def regression(count: np.ndarray, watched: np.ndarray, outcome: np.ndarray) -> E
 
 
 def score(estimates: Estimates, truth: Data) -> Estimates:
-    """A search that did not settle has no interval, and so rules nothing out."""
+    """A search that did not settle has no interval, and so rules nothing out. A mean width must stay finite."""
     scored = {"draw": Estimate(truth["draw"])}
     for name, estimate in estimates.items():
-        least, most = (-np.inf, np.inf) if name == EFFECT else (0.0, 1.0)
-        scored[name] = estimate._replace(lower=np.fmax(estimate.lower, least), upper=np.fmin(estimate.upper, most))
+        lower, upper = np.fmax(estimate.lower, 0.0), np.fmin(estimate.upper, 1.0)
+        if name == EFFECT:
+            reach = np.abs(estimate.estimate) + np.abs(truth.get(name, 0))
+            lower, upper = (
+                np.where(np.isfinite(end), end, far) for end, far in ((estimate.lower, -reach), (estimate.upper, reach))
+            )
+        scored[name] = estimate._replace(lower=lower, upper=upper)
     return scored
