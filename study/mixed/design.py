@@ -15,7 +15,7 @@ from .formula import Covariates, Formula, ModelMatrix, RandomEffects, Term, as_n
 from .links import Identity, Log
 from .priors import Priors
 
-MOST_LEVELS = 10_000
+MOST_LEVELS = 20_000
 _MOST_COLUMNS = 12  # of one grouping factor
 _FEW_LEVELS = 5
 
