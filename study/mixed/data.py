@@ -52,6 +52,8 @@ class Form:
     """Whether each observation's own effect is a latent value, as in lme4, and not integrated out beforehand."""
     has_integrated_group: bool = False
     """Whether the one random intercept is integrated out beforehand. The rows must then be (repeat, level)."""
+    is_conditional: bool = False
+    """Whether shares of variance are those of the sample's covariates, and not of their population."""
 
     @property
     def latent_sites(self) -> tuple[str, ...]:

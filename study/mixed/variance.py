@@ -42,22 +42,28 @@ def variance_of(root: Any, moments: jax.Array) -> jax.Array:
     return (root @ root.mT * moments).sum((-2, -1))
 
 
-def sample_explained(data: MixedData, slopes: jax.Array) -> jax.Array:
-    """The variance that the covariates explain in the population from which they were drawn.
+def explained_in_sample(data: MixedData, slopes: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The variance that the covariates explain, and the standard error of its log as that of their population.
 
-    That in the sample differs from it by chance, and by more where a covariate belongs to a few groups. The error of
-    its log is normal, and stays in a likelihood too, where it widens intervals and moves no estimate.
+    The error is larger where a covariate belongs to a few groups.
     """
     weight = jnp.ones(len(data.response)) if data.weight is None else data.weight
     centred = data.fixed.basis - jnp.average(data.fixed.basis, axis=0, weights=weight)
-    in_sample = slopes @ ((centred.T * weight) @ centred) @ slopes / (weight.sum() - 1)
+    variance = slopes @ ((centred.T * weight) @ centred) @ slopes / (weight.sum() - 1)
     squares = (centred[:, 0] if len(slopes) == 1 else centred @ slopes) ** 2 + 1e-100
     surplus = weight * (squares / (weight @ squares) - 1 / weight.sum())
     groups = zip(data.groups, data.form.groups, strict=True)
     by_group = (jax.ops.segment_sum(surplus, group.level, form.levels) for group, form in groups)
-    error = jnp.sqrt(jnp.max(jnp.array([sums @ sums for sums in (surplus, *by_group)])) + 1e-30)
+    return variance, jnp.sqrt(jnp.max(jnp.array([sums @ sums for sums in (surplus, *by_group)])) + 1e-30)
+
+
+def sample_explained(data: MixedData, slopes: jax.Array) -> jax.Array:
+    """The same variance in the population. Its error stays in a likelihood, to widen intervals and move no estimate."""
+    variance, error = explained_in_sample(data, slopes)
+    if data.form.is_conditional:
+        return variance
     chance = numpyro.sample(POPULATION, dist.Normal(0, 1), infer={"start": 0.0, "in_likelihood": True})
-    return in_sample * jnp.exp(error * chance)
+    return variance * jnp.exp(error * chance)
 
 
 @dataclass(frozen=True)

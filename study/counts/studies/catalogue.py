@@ -33,9 +33,7 @@ STUDY = Study(
     simulate,
     {
         "lm": Compiled(models.lm),
-        "glmm_ml": models.WithFisherIntervals(
-            models.glmm_as_in_lme4, _ML, integrate=(), quantities=("r2", "expected_cv")
-        ),
+        "glmm_ml": models.ForThePopulation(models.glmm_as_in_lme4, _ML, integrate=(), quantities=("r2", "expected_cv")),
         "glmm": _posterior(models.glmm),
         "lm_predictor": Compiled(models.lm_predictor),
         "mem": _posterior(models.measurement_error, generate=models.generate_measurement_error),

@@ -9,6 +9,7 @@ import numpyro
 from scipy.special import ndtri
 
 from ...definition import LEVEL, Asked, Data, Estimate, Estimates, asked
+from ...engines.lanes import over_lanes
 from ...io.arguments import Positive, Range
 from ...methods import Model
 from ...mixed import families
@@ -16,6 +17,7 @@ from ...mixed.data import Form, Linear, MixedData, OutcomeData, OutcomeForm
 from ...mixed.distributions import POINTS
 from ...mixed.model import mixed_model, simulate
 from ...mixed.priors import Priors
+from ...mixed.variance import explained_in_sample
 from ..scales import biological_share, squared_cv_from_moments
 
 Points = Annotated[int, Range(at_least=1, at_most=40)]
@@ -36,10 +38,13 @@ def report(reported: Data, **names: str) -> None:
         numpyro.deterministic(name, reported[theirs].reshape(()))
 
 
-def _regression(count: jax.Array, x: jax.Array, family: families.Family, priors: Priors) -> None:
-    """R² is on the latent scale, and that of the population from which x is drawn."""
-    data = MixedData(Form(family, priors), count, Linear(standardised(x)[:, None], jnp.eye(2)))
-    report(mixed_model(data).reported(), r2="r2_latent", expected_cv="expected_cv")
+def _on_covariate(count: jax.Array, x: jax.Array, form: Form) -> MixedData:
+    return MixedData(form, count, Linear(standardised(x)[:, None], jnp.eye(2)))
+
+
+def _regression(count: jax.Array, x: jax.Array, form: Form) -> None:
+    """R² is on the latent scale."""
+    report(mixed_model(_on_covariate(count, x, form)).reported(), r2="r2_latent", expected_cv="expected_cv")
 
 
 def glmm(
@@ -52,28 +57,51 @@ def glmm(
     points: Points = POINTS,
 ) -> None:
     """A Poisson GLMM with an observation-level effect."""
-    _regression(count, x, families.PoissonLogNormal(points=points), Priors(intercept_sd, slope_sd, sigma_sd))
+    _regression(count, x, Form(families.PoissonLogNormal(points=points), Priors(intercept_sd, slope_sd, sigma_sd)))
 
 
 def glmm_as_in_lme4(count: jax.Array, x: jax.Array, *, points: Points = 1) -> None:
     """The same model, by default with Laplace's approximation to the likelihood."""
-    glmm(count, x, points=points)
+    _regression(count, x, Form(families.PoissonLogNormal(points=points), is_conditional=True))
 
 
-class WithFisherIntervals(Model):
-    """R²'s Wald interval on Fisher's scale, where its error is near normal unless that is large."""
+class ForThePopulation(Model):
+    """Adds the error in x's variance to the intervals afterwards. As a fourth parameter it slows a fit by half."""
 
     def fit(self, keys: jax.Array, data: Data) -> Estimates:
         estimates = super().fit(keys, data)
-        if getattr(self.fitter, "intervals", None) != "wald":
-            return estimates
-        r2, critical_z = estimates["r2"], asked.get().critical_z
+        (r2, cv), error = (
+            (estimates[name] for name in ("r2", "expected_cv")),
+            over_lanes(_error_in_variance, (), data["x"], most_in_call=256),
+        )
         with np.errstate(all="ignore"):
-            correlation = np.sqrt(r2.estimate)
-            error = r2.sd / (2 * correlation * (1 - r2.estimate))
-            ends = np.tanh(np.maximum(np.arctanh(correlation) + np.outer([-critical_z, critical_z], error), 0)) ** 2
-        lower, upper = np.where(error < _MOST_FISHER_ERROR, ends, [r2.lower, r2.upper])
-        return estimates | {"r2": r2._replace(lower=lower, upper=upper)}
+            of_cv = r2.estimate * np.log1p(cv.estimate**2) * (1 + cv.estimate**2) / (2 * cv.estimate)
+            r2 = _widened(r2, error * r2.estimate * (1 - r2.estimate), most=1)
+            cv = _widened(cv, error * of_cv, most=np.inf)
+            return {
+                "r2": _on_fishers_scale(r2) if getattr(self.fitter, "intervals", "") == "wald" else r2,
+                "expected_cv": cv,
+            }
+
+
+def _error_in_variance(x: jax.Array) -> jax.Array:
+    return explained_in_sample(_on_covariate(x, x, Form(families.PoissonLogNormal())), jnp.ones(1))[1]
+
+
+def _widened(found: Estimate, error: np.ndarray, most: float) -> Estimate:
+    error = np.nan_to_num(error)
+    below, above = np.hypot(np.array([found.lower, found.upper]) - found.estimate, asked.get().critical_z * error)
+    lower, upper = np.clip([found.estimate - below, found.estimate + above], 0, most)
+    return found._replace(sd=np.hypot(found.sd, error), lower=lower, upper=upper)
+
+
+def _on_fishers_scale(r2: Estimate) -> Estimate:
+    """Wald's interval for atanh √R², whose error is near normal unless it is large."""
+    correlation, critical_z = np.sqrt(r2.estimate), asked.get().critical_z
+    error = r2.sd / (2 * correlation * (1 - r2.estimate))
+    ends = np.tanh(np.maximum(np.arctanh(correlation) + np.outer([-critical_z, critical_z], error), 0)) ** 2
+    lower, upper = np.where(error < _MOST_FISHER_ERROR, ends, [r2.lower, r2.upper])
+    return r2._replace(lower=lower, upper=upper)
 
 
 def negative_binomial(
@@ -85,7 +113,7 @@ def negative_binomial(
     sigma_sd: Positive = Priors.sigma_sd,
 ) -> None:
     """The same regression with gamma rates."""
-    _regression(count, x, families.NegativeBinomial(), Priors(intercept_sd, slope_sd, sigma_sd))
+    _regression(count, x, Form(families.NegativeBinomial(), Priors(intercept_sd, slope_sd, sigma_sd)))
 
 
 def _with_outcome(count: jax.Array, outcome: jax.Array, priors: Priors) -> MixedData:
