@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from .banded import Hessian, Pattern
-from .sparse import Elimination, SparseHessian
+from .sparse import EliminationOrder, SparseHessian
 
 Terms = Callable[[jax.Array], list[jax.Array]]
 
@@ -22,7 +22,7 @@ class Colouring(NamedTuple):
 
     There is one pair if no term of the array involves two values, as with independent effects' own densities.
     """
-    plan: Elimination | None = None
+    plan: EliminationOrder | None = None
     """Where the Hessian is sparse."""
 
     def hessian(self, terms: Terms, latent: jax.Array, pattern: Pattern) -> Hessian | SparseHessian:

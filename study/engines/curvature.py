@@ -27,6 +27,7 @@ _MOST_OF_BOTH_IN_A_SITE = 256
 _MOST_LATENT_AXES = 256
 _DRAWS_OF_STATES = 1000
 _NUDGE = 0.05
+_FURTHER = 3  # than the far points, so that a turn short of those shows on both sides
 STEPS = np.arange(0, 4.1, 0.5)
 """In standard errors."""
 
@@ -97,7 +98,8 @@ def local_summary(integration: Integration, case: Case, best: Descent, rival: Po
     axes = jnp.concatenate([now.T @ directions, of_latent])
     far = 10 * np.sqrt(len(axes)) * axes
     others = jnp.stack([position, position + 2 * leap, marginal.position(rival.position, rival.latent)])
-    values = jax.vmap(marginal.quantities)(jnp.concatenate([others, position + far, position - far]))
+    reaches = (position + times * far for times in (1, -1, _FURTHER, -_FURTHER))
+    values, further = jnp.split(jax.vmap(marginal.quantities)(jnp.concatenate([others, *reaches])), [3 + 2 * len(far)])
     (at_maximum, at_boundary, at_rival), (up, down) = values[:3], jnp.split(values[3:], 2)
 
     at_boundary = at_bound(at_boundary)
@@ -116,11 +118,12 @@ def local_summary(integration: Integration, case: Case, best: Descent, rival: Po
     off_boundary = here - jnp.where(is_leaving, step * jnp.clip(jnp.log(_RISE_OFF_BOUNDARY / rise), 0, 30), 0)
     reach = jnp.where(is_bounded, 1, 1.5 + jnp.abs(here) + jnp.where(is_drifting, 0, 4 * jnp.linalg.norm(now, axis=1)))
     information = jnp.where((is_drifting & ~is_bounded).any(), jnp.nan, log_information(point.hessian, is_bounded))
+    least, most = _range(values, *jnp.split(further, 2))
     return Local(
         estimate=jnp.where(is_pinned, at_boundary, at_maximum),
         sd=jnp.where(is_pinned, jnp.nan, sd),
-        least=jnp.nanmin(values, axis=0),
-        most=jnp.nanmax(values, axis=0),
+        least=least,
+        most=most,
         freedom=freedom,
         is_linear=(jnp.abs(up + down - 2 * at_maximum) <= 1e-9 * (jnp.abs(up) + jnp.abs(down))).all(0),
         is_pinned=is_pinned,
@@ -135,6 +138,14 @@ def local_summary(integration: Integration, case: Case, best: Descent, rival: Po
         by_fixed_effects=_by_fixed_effects(marginal, position, conditional, of_latent),
         drawn=_drawn(marginal, position, axes, bits),
     )
+
+
+def _range(values: jax.Array, up: jax.Array, down: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The first of the `values` is the estimate. A quantity that turns, as a square does, passes its extreme unseen."""
+    least, most = jnp.nanmin(values, axis=0), jnp.nanmax(values, axis=0)
+    dips, peaks = (((side * up > side * values[0]) & (side * down > side * values[0])).any(0) for side in (1, -1))
+    floor, ceiling = jnp.where(least >= 0, 0, -jnp.inf), jnp.select([most <= 0, most <= 1], [0.0, 1.0], jnp.inf)
+    return jnp.where(dips, floor, least), jnp.where(peaks, ceiling, most)
 
 
 def is_of_both(integration: Integration, survey: Survey) -> np.ndarray:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from .sparse import WIDTH, Elimination
+from .sparse import WIDTH, EliminationOrder
 
 _LEAST_CORNER, _CORNER_STEP = 16, 64
 _UPDATES_PER_LINK = 4  # room is made in this proportion, so that one number decides what is compiled
@@ -70,7 +70,7 @@ def _unlinked(graph: sparse.csr_array, is_last: np.ndarray) -> np.ndarray:
     return np.array(chosen, int)
 
 
-def elimination_of(ordering: Ordering) -> Elimination:
+def elimination_of(ordering: Ordering) -> EliminationOrder:
     order, rounds, rows, columns = ordering
     # Each link of a column is paired with itself and with those below it.
     partners = np.searchsorted(columns, columns, side="right") - np.arange(len(columns))
@@ -82,7 +82,7 @@ def elimination_of(ordering: Ordering) -> Elimination:
 
     links = np.zeros((2, room, WIDTH), np.int32)
     links.reshape(2, -1)[:, places] = rows, columns
-    plan = Elimination(np.int32(order), np.int32(rounds), links[0], links[1], link_chunks, None, update_chunks)
+    plan = EliminationOrder(np.int32(order), np.int32(rounds), links[0], links[1], link_chunks, None, update_chunks)
     targets = entries_in(plan, order[rows[one]], order[rows[other]])
     cells, updates = len(rounds), np.zeros((4, _UPDATES_PER_LINK * room, WIDTH), np.int32)
     updates[1:] = cells + links[0].size - 1  # a link that is always 0
@@ -90,7 +90,7 @@ def elimination_of(ordering: Ordering) -> Elimination:
     return plan._replace(updates=updates.swapaxes(0, 1))
 
 
-def entries_in(plan: Elimination, one: np.ndarray, other: np.ndarray) -> np.ndarray:
+def entries_in(plan: EliminationOrder, one: np.ndarray, other: np.ndarray) -> np.ndarray:
     """Where the Hessian's entry for each pair of values is stored."""
     rank, size, cells = np.argsort(plan.order), len(plan.order), len(plan.rounds)
     column, row = np.minimum(rank[one], rank[other]), np.maximum(rank[one], rank[other])

@@ -18,7 +18,7 @@ WIDTH = 256
 _IN_BOUNDS: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 
 
-class Elimination(NamedTuple):
+class EliminationOrder(NamedTuple):
     """Values are eliminated by rank: the cells in rounds, and then a dense corner. No chunk mixes two rounds.
 
     Entries are stored end to end: the cells' diagonal, their links, and the corner's upper triangle as a square.
@@ -52,7 +52,7 @@ class Elimination(NamedTuple):
 
 
 class SparseHessian(NamedTuple):
-    plan: Elimination
+    plan: EliminationOrder
     entries: jax.Array
 
     def diagonal(self) -> jax.Array:

@@ -10,7 +10,7 @@ from scipy.linalg import block_diag
 
 from ..errors import InputError
 from .data import INTERCEPT, Form, GroupData, GroupForm, Linear, MixedData
-from .families import Family, Gaussian
+from .families import Family, GaussianFamily
 from .formula import Covariates, Formula, ModelMatrix, RandomEffects, Term, as_numbers, value_of
 from .links import Identity, Log
 from .priors import Priors
@@ -77,7 +77,7 @@ class Specification:
         formula, family = self.formula, self.family
         if len(formula.responses) > 1 and not family.takes_trials:
             raise InputError("cbind(successes, failures) needs the binomial family.")
-        if not (formula.responses[0].column or family.takes_trials or isinstance(family, Gaussian)):
+        if not (formula.responses[0].column or family.takes_trials or isinstance(family, GaussianFamily)):
             raise InputError(
                 f"The response in '{formula.text}' must be one column, as counted. A rate or a transformed count has "
                 "lost the size of its error: give the count, and its observation time as --exposure. A measurement "
@@ -109,7 +109,7 @@ class Specification:
 
 
 @dataclass(frozen=True)
-class Design:
+class MixedDesign:
     formula: Formula
     family: Family
     table: pd.DataFrame
@@ -123,7 +123,7 @@ class Design:
     notes: list[str] = field(default_factory=list)
 
     @classmethod
-    def of(cls, model: Specification, rows: pd.DataFrame, reference: pd.DataFrame, offset: np.ndarray) -> Design:
+    def of(cls, model: Specification, rows: pd.DataFrame, reference: pd.DataFrame, offset: np.ndarray) -> MixedDesign:
         """`rows` are complete. `reference` is the table before any row was left out."""
         formula, notes = model.formula, list[str]()
         response, trials = checked_responses(model, rows, reference)

@@ -115,7 +115,7 @@ def _truncated_poisson(linear: jax.Array) -> dist.Distribution:
 
 
 @dataclass(frozen=True)
-class Poisson(Family):
+class PoissonFamily(Family):
     name, title = "poisson", "Poisson"
     has_own_variation, can_be_truncated = False, True
 
@@ -128,11 +128,11 @@ class Poisson(Family):
         return Scatter(_truncated_poisson if self.is_truncated else responses.Poisson, _poisson_error)
 
     def with_own_effect(self) -> Family:
-        return PoissonLogNormal(self.is_truncated)
+        return PoissonLogNormalFamily(self.is_truncated)
 
 
 @dataclass(frozen=True)
-class PoissonLogNormal(Family):
+class PoissonLogNormalFamily(Family):
     name, title = "poisson_lognormal", "Poisson-lognormal"
     has_own_effect = can_be_truncated = True
 
@@ -147,7 +147,7 @@ class PoissonLogNormal(Family):
 
 
 @dataclass(frozen=True)
-class NegativeBinomial(Family):
+class NegativeBinomialFamily(Family):
     name, title = "negative_binomial", "Negative binomial"
     can_be_truncated = True
 
@@ -163,7 +163,7 @@ class NegativeBinomial(Family):
 
 
 @dataclass(frozen=True)
-class Refractory(Family):
+class RefractoryFamily(Family):
     """Its likelihood is a table of the data's counts, which is too rough for Laplace's approximation."""
 
     name, title = "refractory", "Counts with a refractory period"
@@ -185,7 +185,7 @@ class Refractory(Family):
 
 
 @dataclass(frozen=True)
-class Tweedie(Family):
+class TweedieFamily(Family):
     name, title = "tweedie", "Tweedie amounts"
     is_discrete, has_own_effect = False, True
 
@@ -214,7 +214,7 @@ class Tweedie(Family):
 
 
 @dataclass(frozen=True)
-class Gamma(Family):
+class GammaFamily(Family):
     """For intervals between events, all of whose own variation is stochastic error. Shape 1 is a Poisson process."""
 
     name, title = "gamma", "Gamma intervals"
@@ -240,7 +240,7 @@ class Gamma(Family):
 
 
 @dataclass(frozen=True)
-class Gaussian(Family):
+class GaussianFamily(Family):
     """Nothing tells stochastic error from an observation's own variation, so all scales are one."""
 
     name, title, link = "gaussian", "Gaussian", Identity()
@@ -266,7 +266,7 @@ class Gaussian(Family):
 
 
 @dataclass(frozen=True)
-class Binomial(Family):
+class BinomialFamily(Family):
     name, title, link = "binomial", "Binomial", Logit()
     has_own_variation, takes_exposure, takes_trials = False, False, True
 
@@ -296,11 +296,11 @@ class Binomial(Family):
         )
 
     def with_own_effect(self) -> Family:
-        return BinomialLogitNormal()
+        return BinomialLogitNormalFamily()
 
 
 @dataclass(frozen=True)
-class BinomialLogitNormal(Binomial):
+class BinomialLogitNormalFamily(BinomialFamily):
     name, title = "binomial_logitnormal", "Binomial"
     has_own_effect = has_own_variation = True
 
@@ -317,8 +317,8 @@ class BinomialLogitNormal(Binomial):
 FAMILIES: dict[str, type[Family]] = {
     family.name: family
     for family in (
-        *(PoissonLogNormal, Poisson, NegativeBinomial, Refractory),
-        *(Tweedie, Gamma, Gaussian, Binomial, BinomialLogitNormal),
+        *(PoissonLogNormalFamily, PoissonFamily, NegativeBinomialFamily, RefractoryFamily),
+        *(TweedieFamily, GammaFamily, GaussianFamily, BinomialFamily, BinomialLogitNormalFamily),
     )
 }
 _OTHER_NAMES = {"intervals": "gamma", "nbinom2": "negative_binomial", "normal": "gaussian", "bernoulli": "binomial"}
@@ -333,7 +333,7 @@ def family_named(name: str | None, *, refractory: float | None = None, truncated
     if family.is_truncated and not family.can_be_truncated:
         can = ", ".join(name for name, kind in FAMILIES.items() if kind.can_be_truncated)
         raise InputError(f"The {name} family cannot be truncated. These can: {can}.")
-    if not isinstance(family, Refractory):
+    if not isinstance(family, RefractoryFamily):
         if refractory is not None:
             raise InputError(f"--refractory does not apply to the {name} family.")
         return family

@@ -24,7 +24,7 @@ class ColumnGuide(NamedTuple):
     """The variance that this effect adds to the intercept and each slope, for an SD of one."""
 
 
-class Guide(NamedTuple):
+class RoughFit(NamedTuple):
     """The intercept and slopes, their variances were there no random effects, and each group's columns."""
 
     coefficients: Any
@@ -37,7 +37,7 @@ class _Column(NamedTuple):
     values: np.ndarray
 
 
-def fit_roughly(data: MixedData) -> Guide:
+def fit_roughly(data: MixedData) -> RoughFit:
     """By quasi-likelihood, with uncorrelated effects. The groups run from that with fewest levels to that with most."""
     family, response, count = data.form.family, data.response, len(data.response)
     columns = [
@@ -90,7 +90,7 @@ def fit_roughly(data: MixedData) -> Guide:
         guides.append(ColumnGuide(deflated, information, score, effects[number], sds[number], leverage))
     in_turn = iter(guides)
     by_group = tuple(tuple(next(in_turn) for _ in group.columns) for group in data.form.groups)
-    return Guide(coefficients, np.diag(covariance), by_group)
+    return RoughFit(coefficients, np.diag(covariance), by_group)
 
 
 def _without_finer(weight: np.ndarray, own: _Column, finer: Sequence[_Column], sds: Sequence[float]) -> Any:

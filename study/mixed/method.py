@@ -19,7 +19,7 @@ from ..errors import InputError, require_known
 from ..io.arguments import checked_each
 from ..methods import EngineMethod
 from .data import ABSENT, GroupData, MixedData
-from .design import Design, Specification, levels_of
+from .design import MixedDesign, Specification, levels_of
 from .families import family_named
 from .formula import CONSTANTS, Formula
 from .formula.collation import in_rs_order
@@ -81,7 +81,7 @@ class Mixed(EngineMethod):
         if not is_complete.any():
             raise InputError("no row is complete")
         rows = whole if is_complete.all() else whole[is_complete]
-        design = Design.of(model, rows, whole, model.formula.offset(rows, whole))
+        design = MixedDesign.of(model, rows, whole, model.formula.offset(rows, whole))
         made = design.data(Priors(**self.priors), by_likelihood=isinstance(self.fitter, MaximumLikelihood))
         made = made if is_complete.all() else _with_gaps(made, design, whole, is_complete)
         return {"data": made._replace(response=data.get(_DRAWN, made.response))}
@@ -177,7 +177,7 @@ def _column(name: str, values: np.ndarray, declared: pd.Index | None) -> Any:
     return pd.Categorical(values, in_rs_order(pd.Series(pd.unique(values), dtype=str).dropna()))
 
 
-def _with_gaps(data: MixedData, design: Design, whole: pd.DataFrame, is_complete: np.ndarray) -> MixedData:
+def _with_gaps(data: MixedData, design: MixedDesign, whole: pd.DataFrame, is_complete: np.ndarray) -> MixedData:
     """Incomplete rows come back with no weight, so that the shapes and the compiled code are those of full data."""
     source = np.maximum(is_complete.cumsum() - 1, 0)
     numbered = {group.name: levels_of(whole, design.formula.groups[group.name]) for group in design.groups}

@@ -71,9 +71,10 @@ def _hints(data: MixedData, outcome: OutcomeData, form: OutcomeForm, cv: jax.Arr
     count = data.response if data.weight is None else data.weight * data.response
     if form.individual is not None:
         count = jax.ops.segment_sum(count, data.groups[form.individual].level, len(outcome.values))
+    count, values = jnp.asarray(count), jnp.asarray(outcome.values)
     used = jnp.ones(len(count), bool) if weight is None else weight == 1
     signal = (count.mean(where=used) + 1e-3) * cv**2
-    one, other = ((each - each.mean(where=used)) / each.std(where=used, ddof=1) for each in (count, outcome.values))
+    one, other = ((each - each.mean(where=used)) / each.std(where=used, ddof=1) for each in (count, values))
     share = signal / (signal + 1)
     return used.sum() * share, jnp.nan_to_num((one * other).sum(where=used)) * jnp.sqrt(share)
 

@@ -77,6 +77,7 @@ def rivals(tmp_path_factory):
     ]
 
 
+@pytest.mark.slow
 def test_the_checks_pass_the_right_family_and_compare_prefers_it(rivals, capsys):
     folder, (right, wrong) = rivals
     assert (right.checks["p"] > 0.01).all()
@@ -86,6 +87,7 @@ def test_the_checks_pass_the_right_family_and_compare_prefers_it(rivals, capsys)
     assert study.compare_fits(wrong, right)["family"].tolist() == ["poisson_lognormal", "poisson"]
 
 
+@pytest.mark.slow
 def test_the_pointwise_likelihood_has_the_rows_own_effect_integrated_out(rivals):
     with xr.open_datatree(rivals[0] / "poisson_lognormal/posterior.nc") as tree:
         draw, count = (
@@ -115,6 +117,7 @@ def test_quantile_residuals_of_the_right_model_are_uniform_despite_ties():
     assert stats.kstest(residuals[0], "uniform").pvalue > 0.01
 
 
+@pytest.mark.slow
 def test_fits_of_other_rows_or_a_damaged_folder_are_not_compared(rivals, tmp_path):
     folder, (right, _) = rivals
     record = right.record

@@ -7,11 +7,13 @@ from scipy import stats
 
 import study
 from study.cli import main
+from study.counts.data.posing import Request, pose, read
 from study.counts.plan.pilot import by_moments, population_from
-from study.counts.plan.population import Population
+from study.counts.plan.population import CountPopulation
 from study.counts.plan.question import CountScenario
 from study.counts.plan.resampling import Resampler
 from study.counts.plan.structure import Structure
+from study.mixed.priors import Priors
 
 
 @pytest.mark.slow
@@ -58,7 +60,7 @@ def test_a_pilot_gives_the_values_behind_its_counts():
     fit = study.fit_counts(data, formula, exposure="minutes", samples=300)
     assert by_moments(fit.data, 1 / 60) == pytest.approx({"rate": 12, "cv": 0.5}, rel=0.12)
     structure = Structure("nest", {})
-    found = Population(fit.data.data(fit.priors), fit.draws, structure, Resampler.of(fit.data), 1 / 60)
+    found = CountPopulation(fit.data.data(fit.priors), fit.draws, structure, Resampler.of(fit.data), 1 / 60)
     _, pilot = population_from(found, "response", CountScenario(), [])
     for name, truth in {"rate": 12, "cv": 0.5, "r2": 0.3, "repeatability": 0.5}.items():
         assert abs(pilot.values[name] - truth) < 3 * pilot.draws[name].std() < 0.6 * truth
@@ -99,3 +101,17 @@ def test_a_plan_from_a_fit_gives_a_sites_treatment_its_textbook_error(tmp_path, 
     assert planned.rmse == pytest.approx(fit.quantity("coefficient").at["fed[yes]", "sd"], rel=0.12)
     assert np.isfinite(planned.interval_width)
     assert pd.read_csv(tmp_path / "plan/layout.csv").nunique().to_dict() == {"site:nest": 120, "site": 24}
+
+
+def test_a_pilot_with_an_outcome_gives_the_variance_of_the_whole_rate_that_predicts_it(visits):
+    request = Request("visits ~ age + habitat + (1|nest)", "minutes", outcome="mass ~ visits")
+    posed = pose(read(visits, request), request)
+    draws = {"coefficients": [[2, 0.3, 0.2]], "root_0": [[[0.4]]], "sigma": [0.1], "outcome_correlation": [0.5]}
+    found = CountPopulation(
+        posed.data(Priors()), {name: np.array(each) for name, each in draws.items()}, Structure("nest", {})
+    )
+    population, pilot = population_from(found, "predictor", CountScenario(), [])
+    by_habitat = np.var(posed.outcome.rate_basis @ [0.3, 0.2])
+    assert population.parameters["root_0"].item() ** 2 == pytest.approx(0.16 + by_habitat)
+    assert 0 < by_habitat < 0.13
+    assert pilot.values["r2"] == 0.25

@@ -9,7 +9,7 @@ from numpyro import handlers
 from scipy import stats
 from scipy.special import logsumexp
 
-from study.counts.plan.population import Population
+from study.counts.plan.population import CountPopulation
 from study.counts.plan.problem import stated_study
 from study.counts.plan.question import CountScenario
 from study.counts.plan.simulation import count_study, regression
@@ -64,7 +64,7 @@ def test_an_individuals_own_rate_explains_its_share_of_the_outcome():
 
 
 def test_a_replicate_takes_every_parameter_from_one_draw():
-    sigma, population = np.arange(1.0, 51) / 50, Population.without_pilot().with_one_covariate("individual")
+    sigma, population = np.arange(1.0, 51) / 50, CountPopulation.without_pilot().with_one_covariate("individual")
     draws = {"coefficients": np.column_stack([0 * sigma, sigma**2]), "sigma": sigma}
     plan = count_study(replace(population, parameters=draws), None, {"r2": "r2_latent"}, "ml")
     truth = jax.jit(jax.vmap(lambda key: plan.simulate(key, 2, 1, 2, 1)[1]))(jax.random.split(jax.random.key(0), 2000))

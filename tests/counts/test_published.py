@@ -1,18 +1,23 @@
 """The worked numbers are from Pick et al.'s Figure 4 and section VI(3)."""
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
 
 import study
 from study.cli import main
-from study.counts.scales import biological_share, shares_on_scales
 from study.errors import StudyWarning
+from study.mixed.model import reported_at
 
 
 @pytest.mark.parametrize(("mean", "observed"), [(20, 0.32), (10, 0.24), (5, 0.16)])
 def test_the_papers_observed_repeatabilities(mean, observed):
-    shares = shares_on_scales(np.log1p(0.5 * 0.3**2), np.log1p(0.3**2), biological_share(mean, 0.3))
+    among, total = np.log1p(0.5 * 0.3**2), np.log1p(0.3**2)
+    data = study.Mixed("y ~ (1|bird)", "poisson_lognormal").arguments({"y": np.arange(10), "bird": np.arange(10) // 2})
+    values = {"coefficients": [np.log(mean) - among / 2], "root_0": [[among**0.5]], "sigma": (total - among) ** 0.5}
+    reported = jax.jit(reported_at)(data["data"], {name: np.array(value) for name, value in values.items()})
+    shares = {scale: reported[f"repeatability_{scale}"][0] for scale in ("expected", "observed")}
     assert shares["expected"] == pytest.approx(0.5)
     assert shares["observed"] == pytest.approx(observed, abs=0.005)
     row = study.fit_summaries(mean=mean, sd=np.sqrt(mean + (0.3 * mean) ** 2), repeatability=float(shares["observed"]))

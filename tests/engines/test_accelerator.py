@@ -16,6 +16,7 @@ def banana(bend):
     numpyro.deterministic("ratios", jax.numpy.exp(first / 10 + np.array([0.0, 0.8])))
 
 
+@pytest.mark.slow
 def test_draws_summarised_on_the_device_give_the_cpus_estimates(as_if_on_gpu, monkeypatch):
     refits, refit = [], laplace.refit
     monkeypatch.setattr(laplace, "refit", lambda *given: refits.append(1) or refit(*given))

@@ -123,6 +123,17 @@ def test_covariates_may_be_on_any_scale_and_a_derived_quantity_gets_its_profile_
     np.testing.assert_allclose([fit["rate"].lower[0], fit["rate"].upper[0]], np.exp(limits), rtol=2e-3)
 
 
+def test_the_wald_interval_of_a_square_reaches_below_its_estimate(fitted):
+    def squared(y):
+        mean = sample("mean", dist.Normal())
+        deterministic("square", mean**2)
+        sample("y", dist.Normal(mean), obs=y)
+
+    means = np.array([0.1, 0.3, 0.5, 0.52, 3])
+    fit = fitted(Model(squared, "ml"), [{"y": np.full(100, mean)} for mean in means], intervals="wald")["square"]
+    np.testing.assert_allclose(fit.lower, np.maximum(means**2 - stats.norm.ppf(0.975) * 0.2 * means, 0), atol=1e-6)
+
+
 def test_counts_that_are_all_zero_give_a_rate_of_zero_and_no_coefficients(fitted):
     fit = fitted(Model(counts, "ml"), [{"x": np.linspace(-1, 1, 50), "y": np.zeros(50, int)}])
     assert np.isnan([fit["a"].estimate, fit["b"].estimate]).all()

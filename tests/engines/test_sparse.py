@@ -113,7 +113,8 @@ def test_a_sparse_fit_is_the_dense_one(engine, monkeypatch):
         np.testing.assert_allclose(ours[:4], dense[name][:4], atol=1e-6)
 
 
-@pytest.mark.parametrize("engine", [MaximumLikelihood(**QUICK), pytest.param(Reml(**QUICK), marks=pytest.mark.slow)])
+@pytest.mark.parametrize("engine", [MaximumLikelihood(**QUICK), Reml(**QUICK)])
+@pytest.mark.slow
 def test_normal_data_have_their_exact_likelihood_and_draws(engine):
     data, count = simulated(measures), 4000
     assert is_sparse(engine, measures)
@@ -141,6 +142,7 @@ def test_normal_data_have_their_exact_likelihood_and_draws(engine):
     assert (sites["b"][:, 0] + sites["v"][:, 0]).var() == pytest.approx(variance, rel=4 * np.sqrt(2 / count))
 
 
+@pytest.mark.slow
 def test_the_log_likelihood_keeps_constants_and_a_site_that_reaches_nothing_stays_put():
     def model(y):
         sample("idle", dist.Normal())
@@ -153,6 +155,7 @@ def test_the_log_likelihood_keeps_constants_and_a_site_that_reaches_nothing_stay
     assert np.ptp(sites["idle"]) == 0 < np.ptp(sites["a"])
 
 
+@pytest.mark.slow
 def test_the_first_draw_is_on_a_boundary_where_the_estimate_is():
     def model(y):
         root = sample("tau", dist.HalfNormal()) * jnp.eye(2)

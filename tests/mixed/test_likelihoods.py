@@ -95,7 +95,7 @@ def over_normal(log_likelihood, location, sigma):
 
 @jax.jit
 def repeated_log_prob(count, log_mean, among, sigma):
-    form = Form(families.PoissonLogNormal(), groups=(GroupForm("bird", len(count)),))
+    form = Form(families.PoissonLogNormalFamily(), groups=(GroupForm("bird", len(count)),))
     scatter = families.Scatter(lambda log_mean: PoissonLogNormal(log_mean, sigma), None, sigma)
     return individuals.log_likelihoods(MixedData(form, count.T.ravel(), None), scatter, log_mean, among, None)
 

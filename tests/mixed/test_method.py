@@ -81,6 +81,7 @@ def test_mistakes_are_named(options, changes, message):
         ("cbind(y, 6 - y)", "binomial_logitnormal", {}),
     ],
 )
+@pytest.mark.slow
 def test_the_observed_repeatability_is_the_correlation_of_simulated_pairs(response, family, options):
     bird = np.arange(5000).repeat(2)
     data = study.Mixed(f"{response} ~ (1|bird)", family, **options).arguments({"y": bird % 2, "bird": bird})["data"]

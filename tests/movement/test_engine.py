@@ -67,9 +67,10 @@ def test_a_fit_is_reproducible_and_a_broken_data_set_fails_alone(tracks):
     ("pooling", "levels"),
     [
         ("separate", {"n_tracks": 9, "error": "none"}),
-        pytest.param("joint", {"n_tracks": 2, "fix_times": "irregular"}, marks=pytest.mark.slow),
+        ("joint", {"n_tracks": 2, "fix_times": "irregular"}),
     ],
 )
+@pytest.mark.slow
 def test_side_by_side_each_fit_draws_from_its_own_key_as_on_a_cpu(as_if_on_gpu, pooling, levels):
     keys = jax.random.split(KEYS[0], 3)
     data, _ = jax.device_get(jax.jit(jax.vmap(partial(STUDY.simulate, n_locations=12, **levels)))(keys))

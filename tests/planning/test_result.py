@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from study.counts.plan.choices import CountEfforts, count_choices
-from study.counts.plan.population import Population
+from study.counts.plan.population import CountPopulation
 from study.counts.plan.problem import count_problem
 from study.counts.plan.question import CountScenario
 from study.planning.aims import Bias, IntervalWidth, Power, Rmse
@@ -17,7 +17,7 @@ from study.planning.problem import Pilot
 from study.planning.search import DesignSearch, Reading
 
 STATED = Pilot({"rate": 6.0, "cv": 0.5, "r2": 0.3, "repeatability": 0.5}, {})
-POPULATION = Population.without_pilot().with_one_covariate("individual")
+POPULATION = CountPopulation.without_pilot().with_one_covariate("individual")
 CHOICES = count_choices("response", CountEfforts("10:100", "2,4", "30min:2h", 50, 10, 15), 6.0, usual_repeats=3)
 ERROR_FORMULA = "((0.2 + 0.4 / repeats + 0.5 / repeats / hours) / individuals) ** 0.5"
 ERROR = CHOICES.efforts.eval(ERROR_FORMULA)

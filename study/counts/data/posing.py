@@ -10,8 +10,8 @@ import pandas as pd
 from ...errors import InputError, require_known
 from ...io.tables import TableSource
 from ...mixed import data as model_data
-from ...mixed.design import Design, Specification, as_linear, checked_responses, covariates_of, levels_of, rounded
-from ...mixed.families import Gamma, PoissonLogNormal, family_named
+from ...mixed.design import MixedDesign, Specification, as_linear, checked_responses, covariates_of, levels_of, rounded
+from ...mixed.families import GammaFamily, PoissonLogNormalFamily, family_named
 from ...mixed.formula import CONSTANTS, Covariates, Formula
 from ...mixed.links import Log
 from ...mixed.priors import Priors
@@ -38,7 +38,7 @@ class Request:
         formula, family, outcome = self.model.formula, self.model.family, self.predicted
         if not outcome and (self.individual or self.adjust_for):
             raise InputError("--individual and --adjust-for apply only where the count predicts an --outcome.")
-        if isinstance(family, Gamma) and (self.exposure or formula.offsets or outcome):
+        if isinstance(family, GammaFamily) and (self.exposure or formula.offsets or outcome):
             raise InputError("Intervals take no exposure and predict no outcome. Leave those out, or fit the counts.")
         if self.exposure and not family.takes_exposure:
             raise InputError(f"The {family.name} family takes no exposure. Give it as a covariate, or leave it out.")
@@ -67,7 +67,7 @@ class Request:
 
 
 @dataclass(frozen=True)
-class OutcomeData:
+class PosedOutcome:
     """An outcome of each unit, which is an individual or else a row, and what makes up that unit's rate."""
 
     formula: Formula
@@ -83,10 +83,10 @@ class OutcomeData:
 
 
 @dataclass(frozen=True, kw_only=True)
-class CountData(Design):
+class CountData(MixedDesign):
     request: Request
     rows: UsableRows
-    outcome: OutcomeData | None = None
+    outcome: PosedOutcome | None = None
 
     def data(self, priors: Priors, *, by_likelihood: bool = False) -> model_data.MixedData:
         data = super().data(priors, by_likelihood=by_likelihood)
@@ -140,7 +140,7 @@ def pose(rows: UsableRows, request: Request) -> CountData:
         _complete_outcome(rows, predicted, formula.response, formula.groups[individual] if individual else ())
         model = replace(model, formula=_with_outcome_terms(rows, formula, predicted))
     _check_variety(rows, model)
-    design = Design.of(model, rows.table, rows.whole, _offset(rows, model, request.exposure))
+    design = MixedDesign.of(model, rows.table, rows.whole, _offset(rows, model, request.exposure))
     rows.notes.extend(design.notes)
     data = CountData(**vars(design), request=request, rows=rows)
     if not predicted:
@@ -254,11 +254,11 @@ def _with_outcome_terms(rows: UsableRows, formula: Formula, outcome: Formula) ->
     return replace(formula, text=f"{formula.text} + {names}", fixed=tuple(fixed))
 
 
-def _pose_outcome(data: CountData, outcome: Formula, individual: str | None, adjust_for: Sequence[str]) -> OutcomeData:
+def _pose_outcome(data: CountData, outcome: Formula, individual: str | None, adjust_for: Sequence[str]) -> PosedOutcome:
     count, table = data.formula.response, data.rows.table
     groups = {group.name: group.level for group in data.groups}
     individual = individual if individual in groups else None
-    if not individual and not isinstance(data.family, PoissonLogNormal):
+    if not individual and not isinstance(data.family, PoissonLogNormalFamily):
         raise InputError("With one count for each outcome, the family must be poisson_lognormal.")
     unit = groups[individual] if individual else np.arange(len(table))
     first_row = np.unique(unit, return_index=True)[1]
@@ -281,4 +281,4 @@ def _pose_outcome(data: CountData, outcome: Formula, individual: str | None, adj
     others = [term for term in outcome.fixed if term.name != count]
     covariates = covariates_of(others, table.iloc[first_row], every_unit, data.rows.notes)
     rate_basis = data.covariates.basis_at(standard)[first_row]
-    return OutcomeData(outcome, values, covariates, individual, unit, first_row, rate_basis, rate_groups)
+    return PosedOutcome(outcome, values, covariates, individual, unit, first_row, rate_basis, rate_groups)

@@ -8,8 +8,8 @@ from scipy.special import kolmogorov
 from scipy.stats import binom
 
 from ...definition import INTERVAL
-from ...mixed.design import Design
-from ...mixed.families import Gaussian
+from ...mixed.design import MixedDesign
+from ...mixed.families import GaussianFamily
 
 SURPRISING = 0.01
 UNIFORMITY = "residuals' distance from uniform"
@@ -42,7 +42,7 @@ def _distance_from_uniform(residuals: np.ndarray) -> np.ndarray:
     return np.asarray(np.abs(np.sort(residuals) - (np.arange(count) + 0.5) / count).max(-1) + 0.5 / count)
 
 
-def checks_of(design: Design, replicates: Replicates, residuals: np.ndarray) -> pd.DataFrame:
+def checks_of(design: MixedDesign, replicates: Replicates, residuals: np.ndarray) -> pd.DataFrame:
     """Each statistic of the data, the range that the model expects of it, and a two-sided tail probability."""
     response, trials, simulated, means = design.response, design.trials, replicates.of_each_draw, replicates.means
     variances = ((simulated - means) ** 2).mean(0)
@@ -64,7 +64,7 @@ def checks_of(design: Design, replicates: Replicates, residuals: np.ndarray) -> 
     for name, statistic in statistics.items():
         observed, expected = statistic(response), statistic(simulated)
         tail = min((expected <= observed).mean(), (expected >= observed).mean())
-        if name != "share of zeros" or expected.any() or (observed and not isinstance(design.family, Gaussian)):
+        if name != "share of zeros" or expected.any() or (observed and not isinstance(design.family, GaussianFamily)):
             rows.append((name, np.mean(observed), *np.quantile(expected, INTERVAL), min(2 * tail, 1)))
     # The median over draws, so that no unlucky one decides.
     count, distance = len(response), np.median(_distance_from_uniform(residuals))

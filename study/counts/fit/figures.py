@@ -13,7 +13,7 @@ from scipy.special import betaincinv, ndtr, ndtri
 from ...analysis.figures.style import BLUE, COLOURS, INK, PURPLE, SKY, VERMILION, panels, short, styled, swatch
 from ...definition import INTERVAL
 from ...design.cells import spread
-from ..data.posing import OutcomeData
+from ..data.posing import PosedOutcome
 from .naive import observed_rates
 from .result import CountFindings
 
@@ -38,7 +38,7 @@ def shares_figure(shares: pd.DataFrame) -> Figure:
 
 
 @styled()
-def outcome_figure(fit: CountFindings, outcome: OutcomeData) -> Figure:
+def outcome_figure(fit: CountFindings, outcome: PosedOutcome) -> Figure:
     rates, count = observed_rates(fit.data, outcome), fit.data.formula.response
     lines = {"corrected": ("outcome_coefficient", BLUE), "naive": ("outcome_coefficient_naive", INK)}
     legend = {label: swatch(colour) for label, (_, colour) in lines.items()}

@@ -40,7 +40,7 @@ class Likelihood(NamedTuple):
     """Of quadrature; 1 is Laplace's approximation."""
 
 
-class Fitted(NamedTuple):
+class EngineOutput(NamedTuple):
     engine: str
     data: MixedData
     estimates: Estimates
@@ -55,7 +55,7 @@ class Fitted(NamedTuple):
     replicates: Replicates
 
 
-def fit(design: CountData, engine: Nuts | MaximumLikelihood, priors: Priors, seed: int) -> Fitted:
+def fit(design: CountData, engine: Nuts | MaximumLikelihood, priors: Priors, seed: int) -> EngineOutput:
     data = design.data(priors, by_likelihood=isinstance(engine, MaximumLikelihood))
     bars = (bar for group in design.groups for bar in design.formula.random[group.name])
     along = curves_for(design, data, sorted({name for bar in bars for term in bar.terms for name in term.columns}))
@@ -74,7 +74,9 @@ def fit(design: CountData, engine: Nuts | MaximumLikelihood, priors: Priors, see
     terms = (term for formula in design.request.model.formulas for term in formula.fixed)
     curves = curves_for(design, data, list(dict.fromkeys(name for term in terms for name in sorted(term.columns))))
     prediction, replicates = _predictions(data._replace(guide=None), curves, draws, of_replicates)
-    return Fitted(engine.name, data, estimates, draws, statistics, likelihood, along, curves, prediction, replicates)
+    return EngineOutput(
+        engine.name, data, estimates, draws, statistics, likelihood, along, curves, prediction, replicates
+    )
 
 
 def _target(arguments: dict[str, Any]) -> Target:

@@ -12,7 +12,7 @@ from scipy.special import ndtri
 
 from ...definition import INTERVAL, Estimate, Estimates
 from ...mixed.links import Log
-from ..data.posing import CountData, OutcomeData
+from ..data.posing import CountData, PosedOutcome
 
 
 class GaussianFit(NamedTuple):
@@ -81,11 +81,11 @@ def naive_estimates(data: CountData) -> Estimates:
     return estimates | (_outcome_estimates(data, data.outcome) if data.outcome else {})
 
 
-def observed_rates(data: CountData, outcome: OutcomeData) -> np.ndarray:
+def observed_rates(data: CountData, outcome: PosedOutcome) -> np.ndarray:
     return np.bincount(outcome.unit, data.response) / np.bincount(outcome.unit, data.exposure)
 
 
-def _outcome_estimates(data: CountData, outcome: OutcomeData) -> Estimates:
+def _outcome_estimates(data: CountData, outcome: PosedOutcome) -> Estimates:
     rate = observed_rates(data, outcome)
     spread = rate.std(ddof=1) or 1.0
     fit = fit_reml(outcome.values, np.column_stack([outcome.covariates.design, rate / spread]))

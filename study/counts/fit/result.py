@@ -15,11 +15,11 @@ from ...io.numbers import significant
 from ...io.posterior import posterior_tree
 from ...mixed.data import INTERCEPT, Form
 from ...mixed.design import Grouping
-from ...mixed.families import Gamma
+from ...mixed.families import GammaFamily
 from ...mixed.priors import Priors
 from ..data.posing import CountData
 from .checks import SURPRISING, checks_of, quantile_residuals
-from .fitting import Fitted, Likelihood
+from .fitting import EngineOutput, Likelihood
 from .model import ALONG, REPORTED, parameters_in
 from .naive import naive_estimates
 from .record import Record
@@ -68,7 +68,7 @@ class CountFindings:
     """Of the model's own parameters, from which a plan simulates."""
 
     @classmethod
-    def of(cls, data: CountData, fit: Fitted, seed: int) -> Self:
+    def of(cls, data: CountData, fit: EngineOutput, seed: int) -> Self:
         form, is_sampled = fit.data.form, fit.likelihood is None
         estimates = {name.removeprefix(REPORTED): each for name, each in fit.estimates.items() if name != ALONG}
         if is_separated := bool((estimates["coefficient"].trouble == Trouble.INFINITE).any()):
@@ -167,7 +167,7 @@ class CountFindings:
                 f"The model fits poorly: the data's {check.statistic} is {check.observed:.3g}, where it expects "
                 f"{check.lower:.3g} to {check.upper:.3g}."
             )
-        if isinstance(self.data.family, Gamma) and len(self.data.groups) == 1:
+        if isinstance(self.data.family, GammaFamily) and len(self.data.groups) == 1:
             notes.append(
                 "Within a group, all variation of intervals counts as stochastic. If the rate changes between "
                 "observations, add a random intercept for them, or repeatability is too high and the shape too low."
@@ -177,7 +177,7 @@ class CountFindings:
     @property
     def verdict(self) -> str | None:
         """For intervals: whether a Poisson process is tenable."""
-        if not isinstance(self.data.family, Gamma):
+        if not isinstance(self.data.family, GammaFamily):
             return None
         shape, share, period = (self.quantity(name).iloc[0] for name in ("shape", "refractory", "refractory_period"))
         found = f"the intervals' gamma shape is {shape.estimate:.3g} ({shape.lower:.3g} to {shape.upper:.3g})"
@@ -249,7 +249,7 @@ def _rows(data: CountData, form: Form, name: str, estimate: Estimate) -> pd.Data
     return pd.DataFrame({"quantity": name, "unit": units, **fields, "status": status, "p_value": p_value})
 
 
-def _effects(data: CountData, fit: Fitted) -> Iterator[tuple[Grouping, str, np.ndarray]]:
+def _effects(data: CountData, fit: EngineOutput) -> Iterator[tuple[Grouping, str, np.ndarray]]:
     """Each group's random intercept and slopes (chain, draw, level), in the user's units."""
     for number, group in enumerate(data.groups):
         draws = fit.data.stretch * fit.draws[f"effects_{number}"]
@@ -258,7 +258,7 @@ def _effects(data: CountData, fit: Fitted) -> Iterator[tuple[Grouping, str, np.n
             yield group, term, draws[:, :, place]
 
 
-def _along(data: CountData, fit: Fitted) -> pd.DataFrame:
+def _along(data: CountData, fit: EngineOutput) -> pd.DataFrame:
     if not fit.along.points:
         return pd.DataFrame()
     found, tables = fit.estimates[ALONG], []
@@ -271,7 +271,7 @@ def _along(data: CountData, fit: Fitted) -> pd.DataFrame:
     return pd.concat(tables, ignore_index=True)
 
 
-def _posterior(data: CountData, fit: Fitted) -> xr.DataTree:
+def _posterior(data: CountData, fit: EngineOutput) -> xr.DataTree:
     form, chains = fit.data.form, len(fit.draws["coefficients"])
     kept = {name.removeprefix(REPORTED): values for name, values in fit.draws.items() if name.startswith(REPORTED)}
     axes = {name: form.units(name) for name, values in kept.items() if values.ndim > 2}

@@ -11,7 +11,7 @@ from ...io.numbers import significant
 from ...planning.problem import Aside, Pilot
 from ..data.posing import CountData
 from ..scales import biological_share
-from .population import Population, Question
+from .population import CountPopulation, Question
 from .question import CountScenario, subject_of, term_of
 from .simulation import EFFECT
 
@@ -41,8 +41,8 @@ def by_moments(data: CountData, hours: float) -> dict[str, float]:
 
 
 def population_from(
-    pilot: Population, question: Question, scenario: CountScenario, notes: list[str]
-) -> tuple[Population, Pilot]:
+    pilot: CountPopulation, question: Question, scenario: CountScenario, notes: list[str]
+) -> tuple[CountPopulation, Pilot]:
     """The population to simulate, with what was stated in it, and the few numbers that describe it."""
     stated, population = scenario.stated(), pilot
     rates = None if pilot.hours is None else stated.get("rate") or pilot.rates(pilot.reported())
@@ -66,7 +66,7 @@ def population_from(
     return population, known
 
 
-def _summary(population: Population, question: Question, scenario: CountScenario) -> dict[str, np.ndarray]:
+def _summary(population: CountPopulation, question: Question, scenario: CountScenario) -> dict[str, np.ndarray]:
     reported, form, found = population.reported(), population.data.form, dict[str, np.ndarray]()
     if population.hours:
         found |= {"rate": population.rates(reported), "cv": reported["expected_cv"]}

@@ -11,7 +11,7 @@ import numpy as np
 from ...errors import InputError
 from ...io.wording import option
 from ...mixed.data import INTERCEPT, Form, GroupData, GroupForm, Linear, MixedData, OutcomeData, OutcomeForm
-from ...mixed.families import Gaussian, PoissonLogNormal
+from ...mixed.families import GaussianFamily, PoissonLogNormalFamily
 from ...mixed.links import Log
 from ...mixed.model import reported_at
 from ...mixed.variance import second_moments, variance_of
@@ -23,7 +23,7 @@ COVARIATE, INDIVIDUAL = "covariate", "individual"
 
 
 @dataclass(frozen=True)
-class Population:
+class CountPopulation:
     data: MixedData
     """The pilot's rows, which stand for the population's covariates."""
     parameters: dict[str, np.ndarray]
@@ -36,9 +36,9 @@ class Population:
     """Whose it is, where one normal covariate takes the place of the pilot's: an "individual" or an "observation"."""
 
     @classmethod
-    def without_pilot(cls) -> Population:
+    def without_pilot(cls) -> CountPopulation:
         """Every value is a placeholder, until `stating` gives it."""
-        data = MixedData(Form(PoissonLogNormal(), terms=(INTERCEPT,)), np.ones(2), _no_covariates(2))
+        data = MixedData(Form(PoissonLogNormalFamily(), terms=(INTERCEPT,)), np.ones(2), _no_covariates(2))
         return cls(data, {"coefficients": np.zeros((1, 1)), "sigma": np.ones(1)})
 
     @property
@@ -55,7 +55,7 @@ class Population:
         """At each draw."""
         return jax.tree.map(np.asarray, jax.jit(jax.vmap(partial(reported_at, self.data)))(self.parameters))
 
-    def with_individuals(self) -> Population:
+    def with_individuals(self) -> CountPopulation:
         """Where the pilot had one row for each, and so no variance among them of their own."""
         data, number = self.data, len(self.data.groups)
         groups = (*data.form.groups, GroupForm(INDIVIDUAL, len(data.response)))
@@ -63,7 +63,7 @@ class Population:
         parameters = self.parameters | {f"root_{number}": self._each(1e-3 * np.ones((1, 1)))}
         return replace(self, data=data, parameters=parameters, structure=replace(self.structure, individual=INDIVIDUAL))
 
-    def with_one_covariate(self, whose: str) -> Population:
+    def with_one_covariate(self, whose: str) -> CountPopulation:
         """Which explains as much as the pilot's all did."""
         if any(group.columns is not None for group in self.data.groups):
             raise InputError("With random slopes, a plan keeps the pilot's own covariates. Leave out --covariate.")
@@ -75,7 +75,7 @@ class Population:
         parameters = self.parameters | {"coefficients": np.hstack([intercept, slope])}
         return replace(self, data=data, parameters=parameters, covariate=whose)
 
-    def with_plain_outcome(self) -> Population:
+    def with_plain_outcome(self) -> CountPopulation:
         """The covariates and groups that are part of an individual's rate become part of its own variance.
 
         Other covariates are left out, since a fit would allow for them.
@@ -110,7 +110,7 @@ class Population:
             resampler=self.resampler if self.hours is None else None,
         )
 
-    def with_effect(self, term: str, effect: float) -> Population:
+    def with_effect(self, term: str, effect: float) -> CountPopulation:
         """One coefficient in the user's units. The others stay, and so does the linear predictor's mean."""
         to_coefficients, number = self.data.fixed.to_coefficients, self.data.form.terms.index(term)
         direction = np.linalg.inv(to_coefficients)[:, number]
@@ -119,12 +119,12 @@ class Population:
         change = np.outer((effect - self.reported()["coefficient"][:, number]) / self.data.stretch, direction)
         return replace(self, parameters=self.parameters | {"coefficients": self.parameters["coefficients"] + change})
 
-    def stating(self, question: Question, stated: Mapping[str, float], rates: Any) -> Population:
+    def stating(self, question: Question, stated: Mapping[str, float], rates: Any) -> CountPopulation:
         """Variances are rescaled to give the `stated` cv, r2 and repeatability, and the intercept to give `rates`."""
         family, parameters = self.data.form.family, dict(self.parameters)
         is_log = isinstance(family.link, Log)
         if (changed := stated.keys() - {"rate"}) and (
-            "sigma" not in parameters or not (is_log or isinstance(family, Gaussian))
+            "sigma" not in parameters or not (is_log or isinstance(family, GaussianFamily))
         ):
             raise InputError(
                 f"{option(min(changed))} cannot be stated for the {family.name} family. For power, state --effect."

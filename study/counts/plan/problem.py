@@ -15,7 +15,7 @@ from ...planning.aims import Aim, Bias, IntervalWidth, Power, Rmse
 from ...planning.problem import Choices, Pilot, Problem
 from ...planning.search import Pace
 from .pilot import population_from
-from .population import Population, Question
+from .population import CountPopulation, Question
 from .question import CountScenario, Subject, subject_of
 from .simulation import EFFECT, count_study, engine_for, is_quick
 from .structure import Confounded, confounded
@@ -30,7 +30,7 @@ _PACE_WITH_LATENT_VALUES = Pace(scouts=12, rounds=3, visits=4, replicates=256, w
 
 
 def count_problem(
-    question: Question, scenario: CountScenario, aim: Aim, population: Population, pilot: Pilot, choices: Choices
+    question: Question, scenario: CountScenario, aim: Aim, population: CountPopulation, pilot: Pilot, choices: Choices
 ) -> Problem:
     subject, quick = subject_of(question, scenario, population), is_quick(population)
     if not quick and (rows := choices.efforts.eval("individuals * repeats").max()) > _MOST_ROWS_WITH_LATENT_VALUES:
@@ -77,12 +77,14 @@ def count_problem(
 
 def stated_study(question: Question, scenario: CountScenario) -> Study:
     """The study behind a plan from stated values, to run at designs of one's own."""
-    population, _ = population_from(Population.without_pilot(), question, scenario, [])
+    population, _ = population_from(CountPopulation.without_pilot(), question, scenario, [])
     quantities = subject_of(question, scenario, population).quantities
     return count_study(population, None, quantities, engine_for(scenario.engine, needs_profiles=False))
 
 
-def _separable(question: Question, population: Population, choices: Choices) -> tuple[Choices, list[list[Confounded]]]:
+def _separable(
+    question: Question, population: CountPopulation, choices: Choices
+) -> tuple[Choices, list[list[Confounded]]]:
     """The designs in which the question has an answer, and the groups that each cannot fit."""
     data, individual = population.data, population.structure.individual
     with_rows = data.form.family.has_own_variation or (data.trials is not None and data.trials.max() == 1)
@@ -108,14 +110,16 @@ def _separable(question: Question, population: Population, choices: Choices) -> 
     return usable, [found[size] for size, is_kept in zip(sizes, is_usable, strict=True) if is_kept]
 
 
-def _without_effect(population: Population, subject: Subject) -> Population:
+def _without_effect(population: CountPopulation, subject: Subject) -> CountPopulation:
     if EFFECT in subject.quantities:
         return population.with_effect(subject.quantities[EFFECT], 0.0)
     correlation = population.parameters["outcome_correlation"]
     return replace(population, parameters=population.parameters | {"outcome_correlation": 0 * correlation})
 
 
-def _remarks(scenario: CountScenario, aim: Aim, subject: Subject, population: Population, pilot: Pilot) -> list[str]:
+def _remarks(
+    scenario: CountScenario, aim: Aim, subject: Subject, population: CountPopulation, pilot: Pilot
+) -> list[str]:
     remarks, terms = [], [term for term in population.data.form.terms if term != INTERCEPT]
     size = abs(pilot.values.get(subject.measured, np.inf))
     if isinstance(aim, Power):
@@ -129,7 +133,7 @@ def _remarks(scenario: CountScenario, aim: Aim, subject: Subject, population: Po
     return remarks
 
 
-def _assumptions(scenario: CountScenario, subject: Subject, population: Population) -> str:
+def _assumptions(scenario: CountScenario, subject: Subject, population: CountPopulation) -> str:
     said = [
         f"Responses come from the {population.data.form.family.name} family.",
         "Their variances do not depend on the length of an observation." * bool(population.hours),

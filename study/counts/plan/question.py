@@ -10,7 +10,7 @@ from ...mixed.data import INTERCEPT
 from ...mixed.formula import Formula
 from ...planning.aims import Aim, Power
 from ..studies.simulator import ExpectedCv
-from .population import COVARIATE, Population, Question
+from .population import COVARIATE, CountPopulation, Question
 from .simulation import EFFECT
 
 _STATED = {"rate": Positive, "cv": ExpectedCv, "r2": Probability, "repeatability": Probability}
@@ -89,7 +89,7 @@ def question_of(scenario: CountScenario, aim: Aim, formula: Formula | None, outc
     return question
 
 
-def term_of(scenario: CountScenario, population: Population) -> str:
+def term_of(scenario: CountScenario, population: CountPopulation) -> str:
     terms = [term for term in population.data.form.terms if term != INTERCEPT]
     if scenario.term is not None:
         require_known(scenario.term, terms, "coefficient")
@@ -98,7 +98,7 @@ def term_of(scenario: CountScenario, population: Population) -> str:
     return scenario.term or terms[0]
 
 
-def subject_of(question: Question, scenario: CountScenario, population: Population) -> Subject:
+def subject_of(question: Question, scenario: CountScenario, population: CountPopulation) -> Subject:
     family, individual = population.data.form.family, population.structure.individual
     if question == "predictor":
         words, effect = "the R² of the outcome on the true rate", "the rate's effect on the outcome"

@@ -30,7 +30,7 @@ from ..fit.request import fit_posed
 from ..fit.result import CountFindings
 from .choices import CountEfforts, count_choices
 from .pilot import arithmetic, by_moments, individual_of, population_from
-from .population import Population
+from .population import CountPopulation
 from .problem import count_problem
 from .question import CountScenario, question_of
 from .resampling import Resampler
@@ -122,7 +122,7 @@ def plan_counts(pilot: TableSource | CountFindings | None = None, formula: str |
         console.print(f"{structure.in_words()} --each, --sharing and --levels change that.")
     with computing():
         found, notes = (
-            _pilot(posed, finished, structure, running, console) if posed else (Population.without_pilot(), [])
+            _pilot(posed, finished, structure, running, console) if posed else (CountPopulation.without_pilot(), [])
         )
         population, known = population_from(replace(found, hours=hours), question, scenario, notes)
         problem = count_problem(question, scenario, aim, population, known, choices)
@@ -180,7 +180,7 @@ def _hours(posed: CountData, unit: Duration | None, stated: Mapping[str, float])
 
 def _pilot(
     posed: CountData, finished: Record | None, structure: Structure, running: Running, console: Console
-) -> tuple[Population, list[str]]:
+) -> tuple[CountPopulation, list[str]]:
     if finished is None:
         console.print("Fitting the pilot.")
         finished = fit_posed(posed, running.seed).record
@@ -190,10 +190,10 @@ def _pilot(
             raise InputError(f"Cannot plan from this fit. {finished.notes[0]}")
         notes.insert(0, "The pilot's estimates are taken as true. A plan from its posterior allows for their error.")
     data = posed.data(Priors())
-    return Population(data, finished.parameters, structure, Resampler.of(posed)), notes
+    return CountPopulation(data, finished.parameters, structure, Resampler.of(posed)), notes
 
 
-def _write_layout(population: Population, plan: Plan, path: Path) -> None:
+def _write_layout(population: CountPopulation, plan: Plan, path: Path) -> None:
     """One row for each observation of the recommended design, with its level of each group."""
     path.unlink(missing_ok=True)
     if population.structure.spreads:

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
-from ...mixed.design import Design, levels_of
+from ...mixed.design import MixedDesign, levels_of
 from ...mixed.formula import Covariates, ModelMatrix
 from .structure import GOLDEN, is_nested
 
@@ -26,7 +26,7 @@ type Line = tuple[str, ...]
 """Grouping factors, each nested in the one before."""
 
 
-class Source(NamedTuple):
+class DonorPools(NamedTuple):
     """Where donors come from: for each of the pilot's rows, a stretch of them all in some order."""
 
     order: np.ndarray
@@ -34,8 +34,8 @@ class Source(NamedTuple):
     length: np.ndarray
 
 
-class Columns(NamedTuple):
-    """Columns that are the product of a factor from each source's donor, times a matrix."""
+class ResampledColumns(NamedTuple):
+    """ResampledColumns that are the product of a factor from each source's donor, times a matrix."""
 
     factors: dict[Line, np.ndarray]
     transform: np.ndarray
@@ -49,15 +49,15 @@ class Columns(NamedTuple):
 
 @dataclass(frozen=True)
 class Resampler:
-    sources: dict[Line, Source]
+    sources: dict[Line, DonorPools]
     of_rows: Line
     """For lengths and numbers of trials."""
-    fixed: Columns
-    zero: Columns | None
-    slopes: dict[str, Columns]
+    fixed: ResampledColumns
+    zero: ResampledColumns | None
+    slopes: dict[str, ResampledColumns]
 
     @classmethod
-    def of(cls, design: Design) -> Resampler:
+    def of(cls, design: MixedDesign) -> Resampler:
         """Covariates share their donors, and so keep their correlations, unless they cluster by crossed factors."""
         table, levels = design.table, {group.name: group.level for group in design.groups}
         levels[ROWS] = np.arange(len(table))
@@ -93,11 +93,11 @@ class Resampler:
             owned = {end: [variable for variable in lines if lines[variable] == end] for end in ends}
             return {end: np.hstack([matrix.at(table, only=owned[end]) for matrix in matrices]) for end in ends}
 
-        def basis(covariates: Covariates) -> Columns:
-            return Columns(factors(covariates.matrix), covariates.to_basis)
+        def basis(covariates: Covariates) -> ResampledColumns:
+            return ResampledColumns(factors(covariates.matrix), covariates.to_basis)
 
         slopes = {
-            group.name: Columns(factors(*group.slopes.matrices), group.slopes.to_coefficients)
+            group.name: ResampledColumns(factors(*group.slopes.matrices), group.slopes.to_coefficients)
             for group in design.groups
             if group.slopes
         }
@@ -155,7 +155,7 @@ def _strata(table: pd.DataFrame, columns: list[str]) -> np.ndarray:
     return levels_of(table, [name for name in columns if is_category[name]])[0]
 
 
-def _source(line: list[np.ndarray], strata: np.ndarray, *, is_of_rows: bool) -> Source:
+def _source(line: list[np.ndarray], strata: np.ndarray, *, is_of_rows: bool) -> DonorPools:
     own, *ancestors = reversed(line)
     order = np.lexsort([own, strata, *ancestors])
     # Where a donor has one row, a level's further rows come from the level above, so that they still differ.
@@ -165,4 +165,4 @@ def _source(line: list[np.ndarray], strata: np.ndarray, *, is_of_rows: bool) -> 
         is_open = count < 2
         start[is_open] = np.unique(pool[order], return_index=True)[1][pool[is_open]]
         count[is_open] = np.bincount(pool)[pool[is_open]]
-    return Source(order, start, count)
+    return DonorPools(order, start, count)

@@ -18,7 +18,7 @@ from ...methods import EngineMethod
 from ...mixed import families, model
 from ...mixed.data import ABSENT, GroupData, Linear, MixedData
 from ...mixed.named import NamedModel
-from .population import Population, with_outcome
+from .population import CountPopulation, with_outcome
 
 EFFECT = "effect"
 # Three points within an individual are no better than Laplace's one, and bias a repeatability by 0.03 at low counts.
@@ -33,10 +33,12 @@ def engine_for(name: str, *, needs_profiles: bool) -> Engine:
     return MaximumLikelihood(_ITERATIONS, points=1, starts=1, intervals="profile" if needs_profiles else "wald")
 
 
-def is_quick(population: Population) -> bool:
+def is_quick(population: CountPopulation) -> bool:
     """Whether its fits need no latent values: counts with at most a random intercept for individuals."""
     form = population.data.form
-    is_count = isinstance(form.family, families.PoissonLogNormal | families.NegativeBinomial | families.Poisson)
+    is_count = isinstance(
+        form.family, families.PoissonLogNormalFamily | families.NegativeBinomialFamily | families.PoissonFamily
+    )
     is_plain = not form.family.is_truncated and not form.zero_terms
     return (
         is_count
@@ -47,7 +49,7 @@ def is_quick(population: Population) -> bool:
 
 
 def count_study(
-    population: Population, null: Population | None, quantities: Mapping[str, str], engine: Engine
+    population: CountPopulation, null: CountPopulation | None, quantities: Mapping[str, str], engine: Engine
 ) -> Study:
     """`quantities` gives the model's name for each of the plan's. `null` is the population without the effect."""
     parameters = jax.tree.map(lambda *both: np.stack(both), (null or population).parameters, population.parameters)
@@ -82,7 +84,7 @@ def count_study(
     return Study(simulate, {"fit": method}, score=score)
 
 
-def _design(key: jax.Array, population: Population, shape: tuple[int, int], hours: Any) -> MixedData:
+def _design(key: jax.Array, population: CountPopulation, shape: tuple[int, int], hours: Any) -> MixedData:
     """Rows (repeat, individual), with a response yet to be drawn."""
     pilot, resampler, rows = population.data, population.resampler, shape[0] * shape[1]
     layout = population.structure.laid_out(*shape[::-1])
@@ -112,11 +114,11 @@ def _design(key: jax.Array, population: Population, shape: tuple[int, int], hour
     ).with_form(groups=tuple(form._replace(levels=int(layout[form.name].max()) + 1) for form in pilot.form.groups))
 
 
-def _offset(population: Population, hours: Any) -> jax.Array:
+def _offset(population: CountPopulation, hours: Any) -> jax.Array:
     return jnp.log(hours / (population.data.units.exposure * population.hours))
 
 
-def _truth(population: Population, drawn: Data, hours: Any, quantities: Mapping[str, str]) -> dict[str, Any]:
+def _truth(population: CountPopulation, drawn: Data, hours: Any, quantities: Mapping[str, str]) -> dict[str, Any]:
     if "outcome_correlation" in drawn:
         return {"r2": drawn["outcome_correlation"] ** 2}
     data = population.data._replace(offset=_offset(population, hours)) if population.hours else population.data
@@ -159,7 +161,7 @@ class Planned(EngineMethod):
     def arguments(self, data: Data) -> dict[str, Any]:
         pilot, family = self.pilot, self.pilot.form.family
         kept = [number for number in range(len(pilot.groups)) if f"level_{number}" in data]
-        if self.is_quick and kept and isinstance(family, families.PoissonLogNormal):
+        if self.is_quick and kept and isinstance(family, families.PoissonLogNormalFamily):
             family = replace(family, points=_POINTS_WITHIN)
         by_likelihood = isinstance(self.fitter, MaximumLikelihood)
         made = pilot._replace(

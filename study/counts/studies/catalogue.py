@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from ...definition import Study
 from ...engines import Laplace, MaximumLikelihood
 from ...methods import Compiled, Model
-from ...mixed.families import NegativeBinomial, PoissonLogNormal
+from ...mixed.families import NegativeBinomialFamily, PoissonLogNormalFamily
 from . import models, repeatability
 from .simulator import simulate
 
@@ -47,7 +47,7 @@ REPEATABILITY = Study(
     repeatability.simulate,
     {
         "lmm": Compiled(repeatability.lmm),
-        "glmm": _repeated(**repeatability.model_of(PoissonLogNormal())),
-        "negative_binomial": _repeated(**repeatability.model_of(NegativeBinomial())),
+        "glmm": _repeated(**repeatability.model_of(PoissonLogNormalFamily())),
+        "negative_binomial": _repeated(**repeatability.model_of(NegativeBinomialFamily())),
     },
 )

@@ -57,16 +57,18 @@ def glmm(
     points: Points = POINTS,
 ) -> None:
     """A Poisson GLMM with an observation-level effect."""
-    _regression(count, x, Form(families.PoissonLogNormal(points=points), Priors(intercept_sd, slope_sd, sigma_sd)))
+    _regression(
+        count, x, Form(families.PoissonLogNormalFamily(points=points), Priors(intercept_sd, slope_sd, sigma_sd))
+    )
 
 
 def glmm_as_in_lme4(count: jax.Array, x: jax.Array, *, points: Points = 1) -> None:
     """The same model, by default with Laplace's approximation to the likelihood."""
-    _regression(count, x, Form(families.PoissonLogNormal(points=points), is_conditional=True))
+    _regression(count, x, Form(families.PoissonLogNormalFamily(points=points), is_conditional=True))
 
 
 class ForThePopulation(Model):
-    """Adds the error in x's variance to the intervals afterwards. As a fourth parameter it slows a fit by half."""
+    """Adds the error in x's variance to the intervals afterwards. As a fourth parameter it would slow each fit."""
 
     def fit(self, keys: jax.Array, data: Data) -> Estimates:
         estimates = super().fit(keys, data)
@@ -85,7 +87,7 @@ class ForThePopulation(Model):
 
 
 def _error_in_variance(x: jax.Array) -> jax.Array:
-    return explained_in_sample(_on_covariate(x, x, Form(families.PoissonLogNormal())), jnp.ones(1))[1]
+    return explained_in_sample(_on_covariate(x, x, Form(families.PoissonLogNormalFamily())), jnp.ones(1))[1]
 
 
 def _widened(found: Estimate, error: np.ndarray, most: float) -> Estimate:
@@ -113,11 +115,11 @@ def negative_binomial(
     sigma_sd: Positive = Priors.sigma_sd,
 ) -> None:
     """The same regression with gamma rates."""
-    _regression(count, x, Form(families.NegativeBinomial(), Priors(intercept_sd, slope_sd, sigma_sd)))
+    _regression(count, x, Form(families.NegativeBinomialFamily(), Priors(intercept_sd, slope_sd, sigma_sd)))
 
 
 def _with_outcome(count: jax.Array, outcome: jax.Array, priors: Priors) -> MixedData:
-    form, plain = Form(families.PoissonLogNormal(), priors, outcome=OutcomeForm()), without_covariates(len(count))
+    form, plain = Form(families.PoissonLogNormalFamily(), priors, outcome=OutcomeForm()), without_covariates(len(count))
     return MixedData(form, count, plain, outcome=OutcomeData(outcome, plain, jnp.arange(len(count)), plain.basis))
 
 
