@@ -108,6 +108,8 @@ class Partition:
         linear, mean = (self.effects.coefficients[0], self.mean) if linear is None else (linear, mean)
         part, whole = (family.link.variance(linear, mean, each, total) for each in (component, total))
         shares = {"latent": component / total, "expected": part / whole}
+        if isinstance(family.link, Log):  # the same, but a draw far in the tail cannot overflow
+            shares["expected"] = jnp.exp(component - total) * jnp.expm1(-component) / jnp.expm1(-total)
         if isinstance(family.link, Logit):
             shares["link"] = component / (total + LINK_VARIANCE)
         if not family.is_truncated:
