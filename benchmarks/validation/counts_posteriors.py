@@ -40,8 +40,12 @@ def relative_rate(count, explained, explained_variance):
 
 def glmm(count, x):
     slope = numpyro.sample("slope", dist.Normal(0, 1), infer={"start": 0.1})
-    _, sigma, _ = relative_rate(count, slope * (x - x.mean()) / x.std(ddof=1), slope**2)
-    numpyro.deterministic("r2", slope**2 / (slope**2 + sigma**2))
+    scores = (x - x.mean()) / x.std(ddof=1)
+    # The population's variance of x is not the sample's: the log of their ratio has the variance (kurtosis - 1) / n.
+    error = jnp.sqrt(((scores**4).mean() / (scores**2).mean() ** 2 - 1) / len(x))
+    explained = slope**2 * jnp.exp(error * numpyro.sample("chance", dist.Normal(0, 1)))
+    _, sigma, _ = relative_rate(count, slope * scores, explained)
+    numpyro.deterministic("r2", explained / (explained + sigma**2))
 
 
 def mem(count, outcome):
