@@ -78,8 +78,12 @@ class Matrix:
     def determinant(self) -> Any:
         return self.xx * self.yy - self.xy * self.yx
 
+    @property
+    def adjugate(self) -> Matrix:
+        return Matrix(self.yy, -self.xy, -self.yx, self.xx)
+
     def inverse(self) -> Matrix:
-        return Matrix(self.yy, -self.xy, -self.yx, self.xx) * (1 / self.determinant)
+        return self.adjugate * (1 / self.determinant)
 
     def cholesky(self) -> Matrix:
         first = jnp.sqrt(self.xx)

@@ -1,7 +1,7 @@
 """Simulate tracks from the switching random walk, and fixes of them (Jonsen 2016, Table 1)."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal
 
 import jax
@@ -16,11 +16,13 @@ from ..io.arguments import Positive, Range
 from .argos import ARGOS, USUAL_SHARES
 from .model import Switching
 from .plane import Matrix, Vector
-from .process import PARAMETERS, VARIATION_UNITS, Process, coordinates_of, parameters_at, process_at
-from .tracks import interpolated
+from .process import PAPER, Process, RoamingPriors, Walk, chosen
+from .states import drawn_state
+from .steps import Bridge
+from .tracks import MULTIPLIERS, Tracks, interpolated
 
-_MOST_FIXES = 2_000_000
-_OpenProbability = Annotated[float, Range(above=0, below=1)]
+MOST_FIXES = 2_000_000
+OpenProbability = Annotated[float, Range(above=0, below=1)]
 
 
 def simulate(
@@ -32,8 +34,8 @@ def simulate(
     gamma2: Annotated[float, Range(at_least=0, below=1)] = 0.1,
     theta1: Annotated[float, Range(above=-math.pi, below=math.pi)] = 0.0,
     theta2: Annotated[float, Range(above=0, below=2 * math.pi)] = math.pi,
-    alpha11: _OpenProbability = 0.9,
-    alpha21: _OpenProbability = 0.1,
+    alpha11: OpenProbability = 0.9,
+    alpha21: OpenProbability = 0.1,
     sigma_x: Positive = 5.0,
     sigma_y: Positive = 5.0,
     rho: Annotated[float, Range(above=-1, below=1)] = 0.0,
@@ -45,11 +47,10 @@ def simulate(
     """One data set of tracks, in km, and its truth. `variation` scales the SD of the parameters among animals."""
     animal_key, path_key, time_key, class_key, error_key = jax.random.split(fast_key(jax.random.key_data(key)), 5)
     values = jnp.minimum(gamma2 + delta_gamma, 1), gamma2, theta1, theta2, alpha11, alpha21, rho, sigma_x, sigma_y
-    population: dict[str, Any] = dict(zip(PARAMETERS, values, strict=True))
-    spread = variation * VARIATION_UNITS
-    deviations = spread[:, None] * jax.random.normal(animal_key, (len(spread), n_tracks))
-    coordinates = coordinates_of(**population)[:, None] + deviations
-    path, state = simulate_paths(path_key, process_at(coordinates), n_locations)
+    coordinates, truth = animals_about(
+        animal_key, PAPER, dict(zip(PAPER.names, values, strict=True)), variation, n_tracks
+    )
+    path, state, _ = simulate_paths(path_key, PAPER.process_at(coordinates), n_locations)
 
     animal, index = np.indices((n_tracks, n_locations))
     data = {"animal": jnp.asarray(animal), "first": jnp.asarray(index == 0)}
@@ -62,15 +63,30 @@ def simulate(
     elif error == "argos":
         data |= argos_errors(class_key, shape)
     data["fixes"] = observe(error_key, path, data)
-    apart = jnp.linalg.norm(data["fixes"][:, fixes_per_step:] - data["fixes"][:, :-fixes_per_step], axis=-1)
-    data["step_length"] = jnp.exp(jnp.log(apart).mean(1))
-
-    # Without variation the truth is the very number asked for, and not its round trip through the coordinates.
-    varied = parameters_at(coordinates)
-    truth: dict[str, Any] = {name: jnp.where(variation > 0, varied[name], population[name]) for name in PARAMETERS}
-    for name, sd in zip(PARAMETERS, spread, strict=True):
-        truth |= {f"population_{name}": population[name], f"variation_{name}": sd}
+    data["step_length"] = typical_step(data["fixes"], fixes_per_step)
     return data, {**truth, "state": state, "locations": path}
+
+
+def animals_about(
+    key: jax.Array, walk: Walk, population: Mapping[str, Any], variation: Any, count: int
+) -> tuple[jax.Array, dict[str, Any]]:
+    """The coordinates of animals that vary about the typical one, and the truth of their parameters."""
+    spread = variation * walk.units
+    deviations = spread[:, None] * jax.random.normal(key, (len(spread), count))
+    coordinates = walk.coordinates_of(**population)[:, None] + deviations
+    # Without variation the truth is the very number asked for, and not its round trip through the coordinates.
+    varied = walk.parameters_at(coordinates)
+    truth: dict[str, Any] = {name: jnp.where(variation > 0, varied[name], population[name]) for name in walk.names}
+    for name, sd in zip(walk.names, spread, strict=True):
+        truth |= {f"population_{name}": population[name], f"variation_{name}": sd}
+    return coordinates, truth
+
+
+def typical_step(fixes: jax.Array, fixes_per_step: float) -> jax.Array:
+    """Of each track, from fixes (track, fix, 2) that are about a step apart."""
+    lag = max(round(fixes_per_step), 1)
+    apart = jnp.linalg.norm(fixes[:, lag:] - fixes[:, :-lag], axis=-1)
+    return jnp.exp(jnp.log(apart).mean(1)) * (fixes_per_step / lag)
 
 
 def check(
@@ -90,31 +106,47 @@ def check(
         )
     if error == "none" and (fix_times == "irregular" or fixes_per_step > 1):
         raise InputError("Fixes between locations need an error model: set factors.error to gps or argos.")
-    if n_tracks * n_locations * fixes_per_step > _MOST_FIXES:
-        raise InputError(f"n_tracks × n_locations × fixes_per_step must be at most {_MOST_FIXES:,}.")
+    if n_tracks * n_locations * fixes_per_step > MOST_FIXES:
+        raise InputError(f"n_tracks × n_locations × fixes_per_step must be at most {MOST_FIXES:,}.")
 
 
-def simulate_paths(key: jax.Array, process: Process, n_locations: int) -> tuple[jax.Array, jax.Array]:
-    """Paths from the origin, (track, location, 2), and their states. The first location has the first step's state."""
+def simulate_paths(
+    key: jax.Array, process: Process, n_locations: int, covariates: Any = None, df: float = RoamingPriors.step_df
+) -> tuple[jax.Array, jax.Array, jax.Array | None]:
+    """Paths from the origin, (track, location, 2), their states from 1, and when roaming each step's diffusion.
+
+    The first location has the first step's state. `covariates` are (track, location, term).
+    """
     root = Matrix.symmetric(*process.precision).inverse().cholesky()
 
     def move(before: tuple[Any, ...], now: tuple[Any, ...]) -> tuple[Any, Any]:
-        location, step, transient = before
-        continues, uniform, normal = now
-        transient = uniform < jnp.where(transient, *process.entering(continues))
-        step = process.turn(transient) @ step + root @ Vector(*normal)
-        return (location + step, step, transient), (location + step, transient)
+        location, step, state = before
+        continues, uniform, normal, spread, covariates = now
+        state = drawn_state(chosen(state, process.transitions(continues, covariates)), uniform)
+        size = 1.0 if process.sizes is None else spread * chosen(state, process.sizes)
+        step = process.turn(state) @ step + root @ Vector(*normal) * size
+        return (location + step, step, state), (location + step, state, size)
 
     state_key, step_key = jax.random.split(key)
-    zero = jnp.zeros_like(process.alpha11)
+    zero = jnp.zeros_like(root.xx)
+    shape = n_locations - 1, len(zero)
     noise = (
         np.arange(n_locations - 1) > 0,
-        jax.random.uniform(state_key, (n_locations - 1, len(zero))),
+        jax.random.uniform(state_key, shape),
         jax.random.normal(step_key, (n_locations - 1, 2, len(zero))),
+        None
+        if process.sizes is None
+        else (jax.random.gamma(jax.random.fold_in(key, 0), df / 2, shape) * 2 / df) ** -0.5,
+        () if covariates is None else tuple(covariates[:, 1:].T),
     )
-    _, (path, transient) = jax.lax.scan(move, (Vector(zero, zero), Vector(zero, zero), zero > 0), noise)
+    _, (path, states, sizes) = jax.lax.scan(move, (Vector(zero, zero), Vector(zero, zero), zero), noise)
     locations = jnp.pad(jnp.stack([path.x.T, path.y.T], axis=-1), ((0, 0), (1, 0), (0, 0)))
-    return locations, 2 - jnp.pad(transient.T, ((0, 0), (1, 0)), mode="edge").astype(int)
+
+    def by_location(steps: jax.Array) -> jax.Array:
+        return jnp.pad(steps.T, ((0, 0), (1, 0)), mode="edge")
+
+    diffusion = None if process.wandering is None else by_location(sizes**2 * process.wandering)
+    return locations, 1 + by_location(states).astype(int), diffusion
 
 
 def times_of_fixes(key: jax.Array, n_tracks: int, n_locations: int, n_fixes: int, *, regular: bool) -> jax.Array:
@@ -135,17 +167,25 @@ def argos_errors(key: jax.Array, shape: tuple[int, ...], shares: Sequence[float]
     return {"scale": scales[classes], "df": dfs[classes]}
 
 
-def observe(key: jax.Array, path: jax.Array, data: Data, psi: Any = 1.0) -> jax.Array:
-    """Fixes of the paths, (track, fix, 2), at the times and with the errors that `data` describe (equations 6 to 9)."""
+def observe(key: jax.Array, path: jax.Array, data: Data, psi: Any = 1.0, diffusion: Any = None) -> jax.Array:
+    """Fixes of the paths, (track, fix, 2), at the times and with the errors that `data` describe (equations 6 to 9).
+
+    `psi` broadcasts against them.
+    """
     if "time" in data:
         path = interpolated(path.reshape(-1, 2), data["time"])
+    if diffusion is not None:
+        time = jnp.ravel(data["time"])
+        noise = jax.random.normal(jax.random.fold_in(key, 0), (len(time), 2))
+        noise *= jnp.sqrt(diffusion.ravel()[jnp.ceil(time).astype(int), None])
+        path += Bridge.at(time).detours(noise).reshape(path.shape)
     if "scale" not in data:
         return path
     # Bailey's (1994) method, which unlike the usual one for Student's t needs no loop.
     radial, angular = jax.random.uniform(key, (2, *path.shape))
     squared, df = -2 * jnp.log1p(-radial), data.get("df", jnp.inf)
     standard = jnp.sqrt(jnp.where(jnp.isinf(df), squared, df * jnp.expm1(squared / df))) * jnp.cos(2 * np.pi * angular)
-    errors = Vector(*jnp.moveaxis(data["scale"] * standard, -1, 0)) * jnp.reshape(psi, (-1, 1))
+    errors = Vector(*jnp.moveaxis(data["scale"] * standard * psi, -1, 0))
     if "angle" in data:
         errors = Matrix.rotation(jnp.cos(data["angle"]), jnp.sin(data["angle"])) @ errors
     return path + jnp.stack([errors.x, errors.y], axis=-1)
@@ -155,9 +195,19 @@ def from_prior(model: Switching, key: jax.Array, data: Data, **priors: float) ->
     """Draw the parameters from the model's prior, and new fixes like those of `data`, (track, fix, ...), given them."""
     prior_key, path_key, error_key = jax.random.split(fast_key(jax.random.key_data(key)), 3)
     trace = handlers.trace(handlers.seed(model, prior_key)).get_trace(**data, **priors)
-    truth = {name: site["value"] for name, site in trace.items() if site["type"] == "deterministic" or name == "psi"}
-    coordinates = coordinates_of(**{name: jnp.broadcast_to(truth[name], len(data["animal"])) for name in PARAMETERS})
-    path, state = simulate_paths(path_key, process_at(coordinates), data["animal"].shape[1])
+    truth = {name: site["value"] for name, site in trace.items() if site["type"] == "deterministic"}
+    multipliers = {name: trace[name]["value"] for name in MULTIPLIERS if name in trace}
+    walk, (animals, locations) = model.walk(Tracks(**data)), data["animal"].shape
+    coordinates = walk.coordinates_of(**{name: jnp.broadcast_to(truth[name], animals) for name in walk.names})
+    df = priors.get("step_df", RoamingPriors.step_df)
+    path, state, diffusion = simulate_paths(
+        path_key, walk.process_at(coordinates), locations, data.get("covariates"), df
+    )
     del truth["state"]  # the engine keeps only the mean of its draws, so it has no rank
-    fixes = observe(error_key, path, data, truth.get("psi", 1.0))
-    return {"fixes": fixes}, truth | {"locations": path, "true_state": state}
+    psi = (
+        jnp.array([*multipliers.values()])[data.get("kind", 0), np.arange(animals)[:, None, None]]
+        if multipliers
+        else 1.0
+    )
+    fixes = observe(error_key, path, data, psi, diffusion)
+    return {"fixes": fixes}, truth | multipliers | {"locations": path, "true_state": state}

@@ -6,7 +6,10 @@ import numpy as np
 
 from .plane import Matrix, Vector
 
+MULTIPLIERS = "psi", "psi_minor", "psi_gps"
+"""Of an animal's stated errors: the usual one, that of an ellipse's minor axis, and that of GPS among Argos fixes."""
 _WINDOW = 5  # fixes in a running median
+_WITH_COLUMNS = {"fixes", "scale", "df", "kind", "covariates"}
 _WILD = 4  # times the usual distance from that median
 
 
@@ -51,13 +54,19 @@ class Tracks(NamedTuple):
     """(fix,) 3.25 is a quarter of the way from location 3 to 4. Without it, each location has one fix and ψ is 1."""
     angle: Any = None
     """(fix,) anticlockwise from x to the first axis of the error, for fixes with a `time`"""
+    kind: Any = None
+    """(fix, 2) which of `MULTIPLIERS` scales each axis of the error; without it, the first"""
+    covariates: Any = None
+    """(location, term) of the switch into the step that ends here, centred and scaled"""
+    stretch: Any = None
+    """(location,) the length on the map of a true unit, for a roaming model. `step_length` is a true length."""
 
     @classmethod
     def flattened(cls, **data: Any) -> Tracks:
         """From arrays that may have further leading axes, such as (track, location)."""
-        pairs = ("fixes", "scale", "df")
         given = {name: array for name, array in data.items() if array is not None}
-        return cls(**{name: array.reshape((-1, 2) if name in pairs else -1) for name, array in given.items()})
+        wide = {name: (-1, given[name].shape[-1]) for name in given.keys() & _WITH_COLUMNS}
+        return cls(**{name: array.reshape(wide.get(name, -1)) for name, array in given.items()})
 
     @classmethod
     def stacked(cls, **data: Any) -> Tracks:
@@ -68,16 +77,25 @@ class Tracks(NamedTuple):
                 data[name] = data[name].reshape(count, -1) + size * np.arange(count)[:, None]
         return cls.flattened(**data)
 
+    @property
+    def multipliers(self) -> tuple[str, ...]:
+        return () if self.time is None else MULTIPLIERS[:1] if self.kind is None else MULTIPLIERS
+
+    def depth(self) -> Any:
+        """(location,) 0 at a segment's first location, 1 at its second, and 2 from then on."""
+        arrays = self.first.__array_namespace__()
+        return arrays.where(self.first, 0, arrays.where(arrays.roll(self.first, 1), 1, 2))
+
     def fix_times(self) -> Any:
         return np.arange(len(self.fixes), dtype=float) if self.time is None else self.time
 
     def interpolation(self) -> tuple[Any, Any]:
         return _interpolation(self.fix_times())
 
-    def rough_path(self) -> Any:
+    def rough_path(self, width: int = _WINDOW) -> Any:
         """The fixes at the locations' times, (location, 2). NumPy in gives NumPy out.
 
-        A fix far from the running median, as compared with its neighbours, gives way to that median.
+        A fix far from the running median of `width` fixes, as compared with its neighbours, gives way to that median.
         """
         if self.scale is None or (self.df is None and self.time is None):
             return self.fixes
@@ -85,10 +103,10 @@ class Tracks(NamedTuple):
         time, segment = arrays.asarray(self.fix_times()), arrays.cumsum(self.first)
         later = self.interpolation()[0]
         first, last = (arrays.searchsorted(segment[later], segment + offset) - offset for offset in (0, 1))
-        start = arrays.minimum(np.arange(len(time)) - _WINDOW // 2, last[later] + 1 - _WINDOW)
-        window = arrays.minimum(arrays.maximum(start, first[later])[:, None] + np.arange(_WINDOW), last[later, None])
-        medians = arrays.sort(self.fixes[window], axis=1)[:, _WINDOW // 2]
-        usual = arrays.sort(((self.fixes[window] - medians[:, None]) ** 2).sum(-1), axis=1)[:, _WINDOW // 2]
+        start = arrays.minimum(np.arange(len(time)) - width // 2, last[later] + 1 - width)
+        window = arrays.minimum(arrays.maximum(start, first[later])[:, None] + np.arange(width), last[later, None])
+        medians = arrays.sort(self.fixes[window], axis=1)[:, width // 2]
+        usual = arrays.sort(((self.fixes[window] - medians[:, None]) ** 2).sum(-1), axis=1)[:, width // 2]
         wild = ((self.fixes - medians) ** 2).sum(-1) > _WILD**2 * usual
         tamed = arrays.where(wild[:, None], medians, self.fixes)
         times = arrays.clip(np.arange(len(segment)), time[first], time[last])
@@ -109,13 +127,12 @@ class Tracks(NamedTuple):
         )
         lengths = np.diff(starts)[animals]
         moved = np.repeat(lengths.cumsum() - lengths - starts[animals], np.diff(fix_starts)[animals])
-        return Tracks(
-            np.repeat(np.arange(len(animals)), lengths),
-            self.first[locations],
-            self.step_length[animals],
-            self.fixes[fixes],
-            scale=None if self.scale is None else self.scale[fixes],
-            df=None if self.df is None else self.df[fixes],
-            time=None if self.time is None else self.time[fixes] + moved,
-            angle=None if self.angle is None else self.angle[fixes],
-        )
+        rows = dict.fromkeys(("first", "covariates", "stretch"), locations) | {"step_length": animals}
+        own = {
+            name: values[rows.get(name, fixes)]
+            for name, values in self._asdict().items()
+            if values is not None and name != "animal"
+        }
+        if self.time is not None:
+            own["time"] += moved
+        return Tracks(np.repeat(np.arange(len(animals)), lengths), **own)

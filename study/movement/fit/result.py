@@ -124,8 +124,8 @@ def _state_table(schedule: Schedule, fits: list[GibbsFit]) -> pd.DataFrame:
     ids = schedule.locations["id"].to_numpy()
     parts, start = [], 0
     for fit in fits:
-        assert fit.shifts is not None
-        for shifts in np.split(fit.shifts, range(_LOCATIONS_A_PASS, len(fit.shifts), _LOCATIONS_A_PASS)):
+        assert fit.paths.shifts is not None
+        for shifts in np.split(fit.paths.shifts, range(_LOCATIONS_A_PASS, len(fit.paths.shifts), _LOCATIONS_A_PASS)):
             rows = slice(start, start := start + len(shifts))
             draws = rough[rows, :, None] + shifts
             x, y = draws.mean(-1).T

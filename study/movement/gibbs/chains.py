@@ -1,9 +1,9 @@
 """The chains of independent fits: advance several side by side, and keep a record of each that stays small."""
 
 from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from itertools import chain
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -14,12 +14,14 @@ import numpy as np
 
 from ...engines.accelerator import on_accelerator, on_cpu, padded_width
 from ...engines.lanes import lanes_for, shapes_of
-from ..plane import Vector
 from ..tracks import Tracks
-from .kernel import Draw, GibbsKernel, GibbsState
+from .kernel import GibbsKernel, GibbsState
 from .layout import Grid, Layout, pack
+from .path import Path
+from .updates import Draw
 
 DRAWS_A_STRETCH = 25
+_OF_FIXES = "weights", "detours"
 _FEWEST_LANES_FOR_ACCELERATOR = 256
 _CELLS_THAT_FILL_IT = 2**21
 
@@ -38,15 +40,30 @@ class Leg(NamedTuple):
         return (self.warmup + self.stretches) * DRAWS_A_STRETCH * self.thinning
 
 
+class PathDraws(NamedTuple):
+    """Joint draws, along the last axis. All but the first are None unless roaming."""
+
+    shifts: np.ndarray
+    """(location, 2, draw) from `Tracks.rough_path`"""
+    states: Any = None
+    """(location, draw) from 0"""
+    detours: Any = None
+    """(fix, 2, draw) the animal's position at each fix, less the straight line between the locations"""
+    diffusion: Any = None
+    """(location, draw) the variance, in each coordinate of the map, that Brownian motion gains in the step"""
+    psi: Any = None
+    """(multiplier, member, draw)"""
+
+
 class Stretch(NamedTuple):
     """What is kept of some consecutive sweeps."""
 
     draws: dict[str, np.ndarray]
     """(member, chain, draw)"""
-    transient: np.ndarray
-    """(location,) the mean probability of the transient state"""
-    path: np.ndarray | None
-    """(location, 2, chain) after the last sweep, less the rough path"""
+    chances: np.ndarray
+    """(location, state) the mean probability of each state but the last"""
+    path: PathDraws | None
+    """Each chain's, after the last sweep"""
 
 
 @dataclass(eq=False)
@@ -68,7 +85,7 @@ class ChainRecord:
         self.stretches = [
             Stretch(
                 {name: np.concatenate([draws, new.draws[name]], -1)[..., 1::2] for name, draws in old.draws.items()},
-                (old.transient + new.transient) / 2,
+                (old.chances + new.chances) / 2,
                 new.path,
             )
             for old, new in zip(kept[::2], kept[1::2], strict=True)
@@ -85,50 +102,65 @@ class Ensemble:
         self.records, self.key, self.leg = records, key, leg
         self.tracks = tracks.of_animals(np.concatenate([record.animals for record in records]))
         members = len(records[0].animals)
-        self.layout, self.grid = pack(self.tracks, members, chains)
-        self.bounds = np.searchsorted(self.tracks.animal, members * np.arange(len(records) + 1))
-        self.places = {record: place for place, record in enumerate(records)}
+        self.layout, self.grid, self.fix_grid = pack(self.tracks, members, chains, leg.kernel.walk.roaming)
+        bounds = np.searchsorted(self.tracks.animal, members * np.arange(len(records) + 1))
+        fix_bounds = np.searchsorted(self.tracks.fix_times(), bounds)
+        self.places = {
+            record: (place, slice(*bounds[place : place + 2]), slice(*fix_bounds[place : place + 2]))
+            for place, record in enumerate(records)
+        }
+
+    @cached_property
+    def rough_path(self) -> np.ndarray:
+        return np.asarray(self.tracks.rough_path())
 
     def run(self, paths: bool) -> Iterator[None]:
         """Add the leg's stretches to each record. Yields after every stretch, of warm-up too."""
         leg, layout = self.leg, jax.device_put(self.layout)
         state = _start(leg.kernel, self.key, layout, leg.warmup * DRAWS_A_STRETCH)._replace(**self.resumed())
         for index in range(-leg.warmup, leg.stretches):
-            state, draws, transient = _advance_on_cpu(leg.kernel, state, layout, leg.thinning)
+            state, draws, chances = _advance_on_cpu(leg.kernel, state, layout, leg.thinning)
             if index >= 0:
-                self.record(jax.device_get(draws), transient, state.path if paths else None)
+                self.record(jax.device_get(draws), chances, state.path if paths else None)
             else:
-                transient.block_until_ready()
+                jax.block_until_ready(chances)
             yield
         self.keep(_lasting(state))
 
-    def record(self, draws: Draw, transient: jax.Array, path: Vector | None) -> None:
-        named = draws.named()
-        mean = self.grid.collect(transient).mean(1, dtype=np.float32)
-        shift = None
-        if path is not None:
-            parts = zip(jax.tree.leaves(path), jax.tree.leaves(self.layout.start), strict=True)
-            shift = np.stack([self.grid.collect(np.subtract(*part)) for part in parts], axis=1, dtype=np.float32)
-        for record, place in self.places.items():
-            rows = slice(*self.bounds[place : place + 2])
-            own = {name: values[place] for name, values in named.items()}
-            record.stretches.append(Stretch(own, mean[rows], None if shift is None else shift[rows]))
+    def record(self, draws: Draw, chances: list[jax.Array], path: Path | None) -> None:
+        named = draws.named(self.leg.kernel.walk)
+        means = np.stack([self.grid.collect(each).mean(1, dtype=np.float32) for each in chances], axis=1)
+        drawn = None if path is None else self._path_draws(self._each_field(path._replace(weights=None), Grid.collect))
+        for record, (place, rows, fixes) in self.places.items():
+            own = None if drawn is None else PathDraws(drawn.shifts[rows])
+            if drawn is not None and own is not None and drawn.states is not None:
+                within = drawn.states[rows], drawn.detours[fixes], drawn.diffusion[rows], draws.psi[:, place, ..., -1]
+                own = PathDraws(own.shifts, *within)
+            record.stretches.append(Stretch({name: values[place] for name, values in named.items()}, means[rows], own))
+
+    def _path_draws(self, path: Path) -> PathDraws:
+        shifts = (np.stack([path.locations.x, path.locations.y], axis=1) - self.rough_path[..., None]).astype(
+            np.float32
+        )
+        if path.detours is None:
+            return PathDraws(shifts)
+        states = np.where(self.tracks.first[:, None], np.roll(path.states, -1, axis=0), path.states).astype(np.int8)
+        detours = np.stack([path.detours.x, path.detours.y], axis=1, dtype=np.float32)
+        return PathDraws(shifts, states, detours, path.diffusion.astype(np.float32))
+
+    def _each_field(self, path: Path, change: Callable[..., Any]) -> Path:
+        """Apply `change(grid, array)` to every array."""
+        grids = {name: self.fix_grid if name in _OF_FIXES else self.grid for name in Path._fields}
+        return Path(*(jax.tree.map(partial(change, grids[name]), part) for name, part in path._asdict().items()))
 
     def keep(self, state: GibbsState) -> None:
-        chains, regular = self.layout.chains, self.tracks.time is None
-        path = jax.tree.map(self.grid.collect, state.path)
-        weights = jax.tree.map(self.grid.collect if regular else lambda part: part.reshape(-1, chains), state.weights)
-        fix_bounds = np.searchsorted(self.tracks.fix_times(), self.bounds)
-
-        def part(arrays: Any, bounds: Sequence[int] | np.ndarray) -> Any:
-            return jax.tree.map(lambda array: array[bounds[0] : bounds[1]], arrays)
-
-        for record, place in self.places.items():
+        path = self._each_field(state.path, Grid.collect)._asdict()
+        for record, (place, rows, fixes) in self.places.items():
+            own = (jax.tree.map(itemgetter(fixes if name in _OF_FIXES else rows), path[name]) for name in path)
             record.state = state._replace(
                 draw=jax.tree.map(partial(np.take, indices=[place], axis=1), state.draw),
-                path=part(path, self.bounds[place:]),
-                weights=part(weights, fix_bounds[place:]),
-                step_sizes=part(state.step_sizes, (place, place + 1)),
+                path=Path(*own),
+                step_sizes=jax.tree.map(itemgetter(slice(place, place + 1)), state.step_sizes),
             )
 
     def resumed(self) -> dict[str, Any]:
@@ -140,13 +172,10 @@ class Ensemble:
             parts = (getattr(record.state, name) for record in self.records)
             return jax.tree.map(lambda *arrays: np.concatenate(arrays, axis), *parts)
 
-        to_lanes = partial(self.grid.spread, padding=1) if self.tracks.time is None else np.ravel
-        return {
-            "draw": joined("draw", axis=1),
-            "path": jax.tree.map(self.grid.spread, joined("path")),
-            "weights": jax.tree.map(to_lanes, joined("weights")),
-            "step_sizes": joined("step_sizes"),
-        }
+        path = joined("path")
+        weights = self._each_field(Path(None, path.weights), partial(Grid.spread, padding=1)).weights
+        path = self._each_field(path._replace(weights=None), Grid.spread)._replace(weights=weights)
+        return {"draw": joined("draw", axis=1), "path": path, "step_sizes": joined("step_sizes")}
 
 
 def run_side_by_side(ensembles: Iterable[Ensemble], paths: bool) -> None:
@@ -178,16 +207,16 @@ def _run_alike(ensembles: Sequence[Ensemble], paths: bool) -> None:
     state = _start_in_lanes(leg.kernel, jax.random.wrap_key_data(bits), layout, leg.warmup * DRAWS_A_STRETCH)
     state = state._replace(**stacked([each.resumed() for each in ensembles]))
     for index in range(-leg.warmup, leg.stretches):
-        state, draws, transient = _advance_in_lanes(leg.kernel, state, layout, leg.thinning)
+        state, draws, chances = _advance_in_lanes(leg.kernel, state, layout, leg.thinning)
         if index >= 0:
-            for ensemble, stretch in apart((draws, transient, state.path if paths else None)):
+            for ensemble, stretch in apart((draws, chances, state.path if paths else None)):
                 ensemble.record(*stretch)
     for ensemble, last in apart(_lasting(state)):
         ensemble.keep(last)
 
 
 def _lasting(state: GibbsState) -> GibbsState:
-    return jax.device_get(state._replace(key=None, transient=None))
+    return jax.device_get(state._replace(key=None, chances=None))
 
 
 def cells_of(tracks: Tracks, records: Sequence[ChainRecord]) -> int:
@@ -197,18 +226,20 @@ def cells_of(tracks: Tracks, records: Sequence[ChainRecord]) -> int:
 
 
 def _advance(kernel: GibbsKernel, state: GibbsState, layout: Layout, thinning: int) -> tuple[GibbsState, Draw, Any]:
-    """One stretch: the new state, the draws along a last axis, and the mean probability of the transient state."""
+    """One stretch: the new state, the draws along a last axis, and the mean probabilities of the states."""
 
     def sweep(index: jax.Array, carry: tuple[Any, ...]) -> tuple[Any, ...]:
         state, draws, total = carry
         state = kernel.sample(state, layout)
         draws = jax.tree.map(lambda past, now: past.at[index // thinning].set(now), draws, state.draw)
-        return state, draws, total + state.transient
+        return state, draws, jax.tree.map(jnp.add, total, state.chances)
 
     draws = jax.tree.map(lambda now: jnp.zeros((DRAWS_A_STRETCH, *now.shape)), state.draw)
     sweeps = DRAWS_A_STRETCH * thinning
-    state, draws, total = jax.lax.fori_loop(0, sweeps, sweep, (state, draws, jnp.zeros_like(state.transient)))
-    return state, jax.tree.map(lambda past: jnp.moveaxis(past, 0, -1), draws), total / sweeps
+    state, draws, total = jax.lax.fori_loop(
+        0, sweeps, sweep, (state, draws, jax.tree.map(jnp.zeros_like, state.chances))
+    )
+    return state, jax.tree.map(lambda past: jnp.moveaxis(past, 0, -1), draws), [each / sweeps for each in total]
 
 
 _start = jax.jit(GibbsKernel.init, static_argnums=0)

@@ -18,9 +18,8 @@ from ...engines.lanes import take
 from ...errors import InputError
 from ...io.arguments import Range
 from ..model import Switching
-from ..process import MovementPriors
-from ..tracks import Tracks
-from .chains import DRAWS_A_STRETCH, ChainRecord, Ensemble, Leg, cells_of, run_side_by_side
+from ..tracks import MULTIPLIERS, Tracks
+from .chains import DRAWS_A_STRETCH, ChainRecord, Ensemble, Leg, PathDraws, cells_of, run_side_by_side
 from .kernel import GibbsKernel
 
 _LANES = 32  # fills a CPU's vectors, and stays in its cache
@@ -42,6 +41,10 @@ class Headway(NamedTuple):
     ess: float
 
 
+class Stopped(Exception):
+    """Raised by a listener to end sampling, and have the fits as they stand."""
+
+
 HeadwayListener = Callable[[Headway], None]
 _Groups = list[list[ChainRecord]]
 
@@ -54,9 +57,10 @@ class GibbsFit(NamedTuple):
     estimates: Estimates
     """(member,). `converged` is the verdict on the whole fit."""
     state: Estimate
-    """(location,) the mean state from 1 (transient) to 2 (search), with the fit's worst diagnostics"""
-    shifts: np.ndarray | None
-    """(location, 2, draw) of the path from `Tracks.rough_path`"""
+    """(location,) the mean state, from 1 (transient), with the fit's worst diagnostics"""
+    chances: np.ndarray
+    """(location, state)"""
+    paths: PathDraws | None
     sweeps: int
 
     @property
@@ -119,28 +123,41 @@ class Gibbs(Engine):
     ) -> list[GibbsFit]:
         """Fit NumPy tracks, in which each data set has so many `animals`. Separate pooling gives a fit for each."""
         fits: _Fits = {}
-        with on_cpu():  # one data set cannot fill an accelerator
-            for ensembles, steps, headway in self._legs(target, key, tracks, animals, thresholds, fits):
-                marks = iter(np.linspace(headway.sweeps, headway.planned, steps + 1)[1:])
-                for ensemble in ensembles:
-                    for _ in ensemble.run(paths):
-                        report(headway._replace(sweeps=round(next(marks))))
-        return list(fits.values())
+        records, sweeps = _records(target, tracks, animals), 0
+        try:
+            with on_cpu():  # one data set cannot fill an accelerator
+                for ensembles, steps, headway in self._legs(target, key, tracks, records, thresholds, fits):
+                    marks = iter(np.linspace(headway.sweeps, headway.planned, steps + 1)[1:])
+                    for ensemble in ensembles:
+                        for _ in ensemble.run(paths):
+                            report(headway._replace(sweeps=(sweeps := round(next(marks)))))
+        except Stopped:
+            fits |= {record: _judge(record, tracks, thresholds, sweeps) for record in records if record.stretches}
+        return list(fits.values()) if len(fits) == len(records) else []
 
     def _sample_side_by_side(
         self, target: Target, keys: list[jax.Array], tracks: list[Tracks], animals: int, paths: bool
     ) -> list[list[GibbsFit]]:
         """Every data set runs the legs that it would alone: all their first ones together, then the second."""
         fits: list[_Fits] = [{} for _ in keys]
-        each = zip(keys, tracks, fits, strict=True)
-        for legs in zip_longest(*(self._legs(target, key, own, animals, STUDIES, found) for key, own, found in each)):
+        each = (
+            self._legs(target, key, own, _records(target, own, animals), STUDIES, found)
+            for key, own, found in zip(keys, tracks, fits, strict=True)
+        )
+        for legs in zip_longest(*each):
             with on_cpu():  # where the keys are split
                 ensembles = [ensemble for leg in legs if leg for ensemble in leg[0]]
             run_side_by_side(ensembles, paths)
         return [list(found.values()) for found in fits]
 
     def _legs(
-        self, target: Target, key: jax.Array, tracks: Tracks, animals: int, thresholds: Thresholds, fits: _Fits
+        self,
+        target: Target,
+        key: jax.Array,
+        tracks: Tracks,
+        records: list[ChainRecord],
+        thresholds: Thresholds,
+        fits: _Fits,
     ) -> Iterator[tuple[Iterator[Ensemble], int, Headway]]:
         """The ensembles to run next, and their stretches in all. Once they have run, `fits` is brought up to date."""
 
@@ -150,13 +167,8 @@ class Gibbs(Engine):
                 key, group_key = jax.random.split(key)
                 yield Ensemble(tracks, group, self.chains, group_key, leg)
 
-        pooling = _model(target).pooling
-        thorough = self.thorough and tracks.time is not None
-        kernel = GibbsKernel(MovementPriors(**dict(target.priors)), pooling == "hierarchical", thorough)
-        members = 1 if pooling == "separate" else animals
-        records = [ChainRecord(each) for each in np.arange(len(tracks.step_length)).reshape(-1, members)]
         pending, groups = records, [records]
-        leg = Leg(kernel, _stretches_in(self.warmup), _stretches_in(self.samples))
+        leg = Leg(self.kernel(target, tracks), _stretches_in(self.warmup), _stretches_in(self.samples))
         headway = Headway(0, leg.sweeps, math.nan, math.nan)
 
         while True:
@@ -171,6 +183,15 @@ class Gibbs(Engine):
             leg = self._next_leg(leg, tracks, groups, unfinished, room)
             rhat, ess = max(fit.state.rhat[0] for fit in unfinished), min(fit.state.ess[0] for fit in unfinished)
             headway = Headway(headway.planned, headway.planned + leg.sweeps, rhat, ess)
+
+    def kernel(self, target: Target, tracks: Tracks) -> GibbsKernel:
+        model = _model(target)
+        if tracks.time is None and model.roaming:
+            raise InputError("A roaming model needs fixes with a `time`.")
+        thorough = (self.thorough or model.roaming) and tracks.time is not None
+        used = tuple(MULTIPLIERS[kind] for kind in np.unique(0 if tracks.kind is None else tracks.kind))
+        priors = model.priors(**dict(target.priors))
+        return GibbsKernel(priors, model.pooling == "hierarchical", thorough, model.walk(tracks), used)
 
     def _next_leg(self, last: Leg, tracks: Tracks, groups: _Groups, unfinished: list[GibbsFit], room: int) -> Leg:
         """Start afresh with thorough sweeps, or go on for at most `room` stretches. Clears or thins the records."""
@@ -213,6 +234,11 @@ def _model(target: Target) -> Switching:
     return target.model
 
 
+def _records(target: Target, tracks: Tracks, animals: int) -> list[ChainRecord]:
+    members = 1 if _model(target).pooling == "separate" else animals
+    return [ChainRecord(each) for each in np.arange(len(tracks.step_length)).reshape(-1, members)]
+
+
 def _estimates(target: Target, locations: tuple[int, ...], tracks: Tracks, fits: list[GibbsFit]) -> Estimates:
     """Of one data set, whose locations are given in this shape."""
 
@@ -223,9 +249,9 @@ def _estimates(target: Target, locations: tuple[int, ...], tracks: Tracks, fits:
     for name in fits[0].estimates:
         shape = tracks.step_length.shape if _model(target).of_each_animal(name) else ()
         estimates[name] = joined([fit.estimates[name] for fit in fits], shape)
-    if fits[0].shifts is not None:
+    if fits[0].paths is not None:
         rough = np.split(tracks.rough_path()[..., None], len(fits))
-        paths = [summarise_path(start + fit.shifts) for start, fit in zip(rough, fits, strict=True)]
+        paths = [summarise_path(start + fit.paths.shifts) for start, fit in zip(rough, fits, strict=True) if fit.paths]
         converged = np.stack([estimates["state"].converged] * 2, axis=-1)
         estimates["locations"] = joined(paths, converged.shape)._replace(converged=converged)
     return {name: estimates[name] for name in target.quantities or estimates}
@@ -239,10 +265,11 @@ def _creeps(fit: GibbsFit) -> bool:
 
 def _judge(record: ChainRecord, tracks: Tracks, thresholds: Thresholds, sweeps: int) -> GibbsFit:
     draws = record.draws()
-    transient = np.mean([stretch.transient for stretch in record.stretches], axis=0, dtype=float)
+    chances = np.mean([stretch.chances for stretch in record.stretches], axis=0, dtype=float)
+    chances = np.column_stack([chances, np.maximum(1 - chances.sum(1), 0)])
     start = np.searchsorted(tracks.animal, record.animals[0])
-    transient = np.where(tracks.first[start : start + len(transient)], np.roll(transient, -1), transient)
-    sound = 1 if np.isfinite(transient).all() else np.nan
+    chances = np.where(tracks.first[start : start + len(chances), None], np.roll(chances, -1, axis=0), chances)
+    sound = 1 if np.isfinite(chances).all() else np.nan
     summary = summarise(np.concatenate(list(draws.values())) * sound, thresholds)
     # Chains that never moved have no R-hat.
     converged = summary.converged.all() and np.isfinite(summary.rhat).all()
@@ -250,10 +277,10 @@ def _judge(record: ChainRecord, tracks: Tracks, thresholds: Thresholds, sweeps: 
     ends = np.cumsum([len(values) for values in draws.values()])
     estimates = {name: take(summary, slice(end - len(draws[name]), end)) for name, end in zip(draws, ends, strict=True)}
 
-    worst = Estimate(2 - transient * sound, rhat=summary.rhat.max(), ess=summary.ess.min(), converged=converged)
-    paths = [stretch.path for stretch in record.stretches if stretch.path is not None]
-    shifts = np.concatenate(paths, axis=-1) if paths else None
-    return GibbsFit(draws, estimates, Estimate(*np.broadcast_arrays(*worst)), shifts, sweeps)
+    state = chances @ np.arange(1, chances.shape[1] + 1) * sound
+    worst = Estimate(state, rhat=summary.rhat.max(), ess=summary.ess.min(), converged=converged)
+    paths = jax.tree.map(lambda *parts: np.concatenate(parts, -1), *(stretch.path for stretch in record.stretches))
+    return GibbsFit(draws, estimates, Estimate(*np.broadcast_arrays(*worst)), chances * sound, paths, sweeps)
 
 
 def summarise_path(draws: np.ndarray) -> Estimate:

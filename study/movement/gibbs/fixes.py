@@ -6,17 +6,22 @@ import jax
 import jax.numpy as jnp
 
 from ..plane import Matrix, Vector
+from .detours import innovations
 from .layout import Fixes, Layout
 
 
 class Evidence(NamedTuple):
-    """The fixes' Gaussian terms at ψ = 1, summed for each location: (row, lane). See `locations.PathRow`."""
+    """The log density of a step's fixes, as a quadratic in the shifts of the locations at its ends: (row, lane)."""
 
-    fixed: tuple[Any, Any, Any]
+    precision: tuple[Any, Any, Any]
     pull: Vector
-    linked: tuple[Any, Any, Any] | None = None
-    squares: Any = None
-    """The weighted squares of the standardised errors"""
+    """The gradient. Both are for the location that ends the step."""
+    earlier_precision: tuple[Any, Any, Any] | None = None
+    earlier_pull: Vector | None = None
+    linked: Matrix | None = None
+    """The precision between the earlier location and the later"""
+    log_density: Any = None
+    """Without shifts, up to a constant"""
 
 
 def propose_gamma(key: jax.Array, shape: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -31,24 +36,64 @@ def propose_gamma(key: jax.Array, shape: jax.Array) -> tuple[jax.Array, jax.Arra
     return mode * (1 + y) ** 3, jax.random.uniform(uniform_key, shape.shape, shape.dtype) < jnp.exp(log_chance)
 
 
-def at_fixes(layout: Layout, rows: jax.Array, back: int = 0) -> jax.Array:
-    """For each fix, the value at its location, or `back` rows before."""
+def draw_gamma(key: jax.Array, shape: jax.Array) -> jax.Array:
+    """Unit-rate gamma variates, of shapes from 1. It takes a few rounds for all, where JAX's loops for each."""
+
+    def again(carry: tuple[Any, ...]) -> tuple[Any, ...]:
+        round_, variates, done = carry
+        proposed, accepted = propose_gamma(jax.random.fold_in(key, round_), shape)
+        return round_ + 1, jnp.where(done, variates, proposed), done | accepted
+
+    return jax.lax.while_loop(lambda carry: ~carry[2].all(), again, (0, shape, jnp.zeros(shape.shape, bool)))[1]
+
+
+def at_fixes(layout: Layout, values: jax.Array, index: Any) -> jax.Array:
+    """Lanes of fixes, from the entries of (entry, chain) that they index."""
     assert layout.fixes is not None
-    if layout.fixes.cell is None:
-        return rows
-    cells = layout.fixes.cell - back * layout.owner.shape[1]
-    return rows.reshape(-1, layout.chains).at[cells].get(mode="clip", wrap_negative_indices=False).ravel()
+    taken = values.reshape(-1, layout.chains).at[index].get(mode="clip", wrap_negative_indices=False)
+    return taken.reshape(layout.fixes.share.shape)
 
 
-def standard_errors(layout: Layout, fixes: Fixes, path: Vector) -> Vector:
-    """Each fix's error along its own axes, in units of its scale."""
-    fitted = jax.tree.map(lambda rows: at_fixes(layout, rows), path)
-    if fixes.share is not None:
-        fitted = fitted * fixes.share + jax.tree.map(lambda rows: at_fixes(layout, rows, 1), path) * (1 - fixes.share)
-    error = fixes.seen - fitted
+def summed_by(layout: Layout, terms: Any, index: Any, count: int) -> Any:
+    """The reverse, for a tree of terms: (entry, chain). Padding is dropped."""
+    leaves, tree = jax.tree.flatten(terms)
+    stacked = jnp.stack([leaf.reshape(-1, layout.chains) for leaf in leaves], axis=1)
+    return jax.tree.unflatten(tree, jax.ops.segment_sum(stacked, index, count, mode="drop").swapaxes(0, 1))
+
+
+def by_step(layout: Layout, terms: Any) -> Any:
+    """Sum a tree of the fixes' terms for each location: (row, lane)."""
+    assert layout.fixes is not None
+    sums = summed_by(layout, terms, layout.fixes.cell, layout.depth.size // layout.chains)
+    return jax.tree.map(lambda part: part.reshape(layout.depth.shape), sums)
+
+
+def off_line(layout: Layout, fixes: Fixes, path: Vector) -> Vector:
+    """Each fix, less the path's straight line at its time."""
+    if fixes.share is None:
+        return fixes.seen - path
+
+    def end(back: int) -> Vector:
+        return jax.tree.map(lambda rows: at_fixes(layout, rows, fixes.cell - back * layout.owner.shape[1]), path)
+
+    return fixes.seen - end(0) * fixes.share - end(1) * (1 - fixes.share)
+
+
+def standardised(fixes: Fixes, errors: Vector) -> Vector:
+    """Errors along each fix's own axes, in units of its scale."""
     if fixes.axis is not None:
-        error = Matrix.rotation(fixes.axis.x, fixes.axis.y).T @ error
-    return jax.tree.map(jnp.divide, error, fixes.scale)
+        errors = Matrix.rotation(fixes.axis.x, fixes.axis.y).T @ errors
+    return jax.tree.map(jnp.divide, errors, fixes.scale)
+
+
+def multipliers_of(layout: Layout, fixes: Fixes, psi: jax.Array) -> Vector:
+    return jax.tree.map(lambda group: at_fixes(layout, psi, group), fixes.group)
+
+
+def error_variances(layout: Layout, fixes: Fixes, psi: Any, weights: Vector | None) -> Vector:
+    """Along each fix's own axes."""
+    scale = fixes.scale if psi is None else jax.tree.map(jnp.multiply, fixes.scale, multipliers_of(layout, fixes, psi))
+    return jax.tree.map(lambda each, weight: each**2 / weight, scale, weights or Vector(1.0, 1.0))
 
 
 def draw_weights(key: jax.Array, df: Vector, errors: Vector, weights: Vector) -> Vector:
@@ -61,22 +106,24 @@ def draw_weights(key: jax.Array, df: Vector, errors: Vector, weights: Vector) ->
     return jax.tree.map(draw, Vector(*jax.random.split(key)), df, errors, weights)
 
 
-def gather_evidence(layout: Layout, fixes: Fixes, errors: Vector, weights: Vector) -> Evidence:
-    along, across = weights.x / fixes.scale.x**2, weights.y / fixes.scale.y**2
-    precision = Matrix.symmetric(along, 0.0, across)
-    pull = Vector(weights.x * errors.x / fixes.scale.x, weights.y * errors.y / fixes.scale.y)
+def gather_evidence(
+    layout: Layout, fixes: Fixes, offsets: Vector, variances: Vector, diffusion: Any = None
+) -> Evidence:
+    """From the fixes' offsets from the line. Under a `diffusion`, (row, lane), the detours are integrated out."""
     if fixes.share is None:
-        return Evidence((along, None, across), pull)
-    if fixes.axis is not None:
-        rotation = Matrix.rotation(fixes.axis.x, fixes.axis.y)
-        precision, pull = rotation @ precision @ rotation.T, rotation @ pull
-
-    later, earlier = fixes.share, 1 - fixes.share
-    squares = weights.x * errors.x**2 + weights.y * errors.y**2
-    here = Evidence((precision * later**2).upper, pull * later, (precision * (later * earlier)).upper, squares)
-    leaves, tree = jax.tree.flatten((here, ((precision * earlier**2).upper, pull * earlier)))
-    stacked = jnp.stack([leaf.reshape(-1, layout.chains) for leaf in leaves], axis=1)
-    sums = jax.ops.segment_sum(stacked, fixes.cell, layout.depth.size // layout.chains, mode="promise_in_bounds")
-    here, before = jax.tree.unflatten(tree, [part.reshape(layout.depth.shape) for part in sums.swapaxes(0, 1)])
-    fixed, pull = jax.tree.map(lambda own, next_: own + jnp.roll(next_, -1, axis=0), (here.fixed, here.pull), before)
-    return here._replace(fixed=fixed, pull=pull)
+        return Evidence((1 / variances.x, None, 1 / variances.y), jax.tree.map(jnp.divide, offsets, variances))
+    # The offsets, and their change with each coordinate of the two locations, are made independent from fix to fix.
+    zero = jnp.zeros_like(fixes.share)
+    columns = offsets, *(Matrix(share, zero, zero, share) for share in (1 - fixes.share, fixes.share))
+    at_each = None if diffusion is None else at_fixes(layout, diffusion, fixes.cell)
+    (offsets, earlier, later), precision, determinant = innovations(fixes, columns, variances, at_each)
+    on_earlier, on_later = earlier.T @ precision, later.T @ precision
+    terms = Evidence(
+        (on_later @ later).upper,
+        on_later @ offsets,
+        (on_earlier @ earlier).upper,
+        on_earlier @ offsets,
+        on_earlier @ later,
+        -(offsets.dot(precision @ offsets) + jnp.log(determinant)) / 2,
+    )
+    return Evidence(*by_step(layout, terms))

@@ -1,22 +1,25 @@
 """Blocked Gibbs sampling of the switching model, with tracks and chains as vector lanes."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from ...engines.splitmix import fast_key
-from ..plane import Matrix, Vector
-from ..process import LOG_SIGMA, PARAMETERS, START, VARIATION_UNITS, MovementPriors, Process, parameters_at, process_at
+from ..plane import Vector
+from ..process import PAPER, MovementPriors, Process, Walk, chosen
 from ..states import filter_states, smooth_states
-from .fixes import Evidence, at_fixes, draw_weights, gather_evidence, propose_gamma, standard_errors
+from ..steps import Steps, one_before
+from .fixes import draw_gamma, draw_weights, multipliers_of, off_line, propose_gamma, standardised, summed_by
+from .jumps import Direction, Moves, jump
 from .layout import Fixes, Layout
-from .locations import PathRow, draw_shift, eliminate
+from .path import Hidden, Path, integrated_likelihood, processes, redraw
 from .updates import (
     LONGEST_STEP,
+    CoordinatePrior,
+    Draw,
     Population,
     Sums,
     accept,
@@ -24,49 +27,19 @@ from .updates import (
     hamiltonian_move,
     information,
     log_likelihood,
-    log_prior,
     move_population,
-    prior_information,
+    terms_of_sums,
 )
 
-_START = START[:, None, None, None]
-_START_SD = VARIATION_UNITS[:, None, None, None] / 2
 _TARGET_ACCEPTANCE = 0.8
-_SMALLEST_PSI = 1e-4  # far out in its prior; a tag that repeats its positions would drive it to zero
-# The jumps: one that goes nowhere, one in each coordinate but those that the states alone decide, and one in log ψ.
-_JUMPING = ~np.isin(PARAMETERS, ["alpha11", "alpha21"])
-_OF_COORDINATES = np.pad(np.diag(VARIATION_UNITS)[_JUMPING], ((1, 1), (0, 0)))[..., None, None, None]
-_OF_LOG_PSI = np.append(np.zeros(len(_OF_COORDINATES) - 1), 1)
-_LONGEST_JUMP = 4.0
-
-
-class Draw(NamedTuple):
-    """The parameters of every chain. Those that the model lacks are None."""
-
-    coordinates: Any
-    """(coordinate, fit, member, chain); the member axis has length 1 unless the model is hierarchical"""
-    population: Population | None
-    psi: Any
-    """(1, fit, member, chain)"""
-
-    def named(self) -> dict[str, Any]:
-        """The model's sites, each (fit, member, chain). Any further axes of the arrays must follow those."""
-        sites = parameters_at(self.coordinates)
-        if self.population is not None:
-            for (name, mean), sd in zip(parameters_at(self.population.mean).items(), self.population.sd, strict=True):
-                sites |= {f"population_{name}": mean, f"variation_{name}": abs(sd)}
-        if self.psi is not None:
-            sites["psi"] = self.psi[0]
-        return sites
+_JUMPS_OVER_STATES, _JUMPS_OVER_PATHS = 4, 3  # in a roaming sweep
 
 
 class GibbsState(NamedTuple):
     draw: Draw
-    path: Vector
-    """(row, lane)"""
-    transient: Any
-    """(row, lane) the probability of the transient state, given the parameters and path of the sweep before"""
-    weights: Vector | None
+    path: Path
+    chances: Any
+    """(row, lane) for each state but the last, given the parameters and path of the sweep before"""
     step_sizes: tuple[Any, ...]
     """Of the Hamiltonian moves: that of the coordinates, then that of the population if there is one"""
     warmup_left: Any
@@ -84,73 +57,84 @@ class GibbsKernel:
     priors: MovementPriors
     hierarchical: bool = False
     thorough: bool = False
-    """For fixes with times: also move the parameters with the path integrated out, at three times the cost"""
+    """For fixes with times: also move the parameters with the path integrated out"""
+    walk: Walk = PAPER
+    multipliers: tuple[str, ...] = ("psi",)
+    """Those that scale some fix's error"""
 
     def init(self, key: jax.Array, layout: Layout, warmup: int) -> GibbsState:
-        """Start from the layout's rough path, and from parameters scattered about plausible values."""
+        """Start from the layout's rough paths, and from parameters scattered about plausible values."""
         shared_key, own_key, key = jax.random.split(fast_key(jax.random.key_data(key)), 3)
-        log_step = _log_step(layout)
-        shared = len(_START), len(log_step), 1, layout.chains
-        scattered = jax.random.normal(shared_key, shared, jnp.float32) * _START_SD + _START
-        coordinates = scattered.at[LOG_SIGMA].add(log_step)
+        log_step, fixes = self._prior(layout).log_step, layout.fixes
+        start, scatter = (values[:, None, None, None] for values in (self.walk.start, self.walk.units / 2))
+        shared = len(start), len(log_step), 1, layout.chains
+        scattered = jax.random.normal(shared_key, shared, jnp.float32) * scatter + start
+        coordinates = scattered.at[self.walk.log_sigma].add(log_step)
         population, sizes, each = None, [shared[1:]], (len(log_step), layout.members, layout.chains)
         if self.hierarchical:
-            population = Population(coordinates, jnp.broadcast_to(_START_SD, shared))
-            coordinates += _START_SD * jax.random.normal(own_key, (len(_START), *each), jnp.float32)
+            population = Population(coordinates, jnp.broadcast_to(scatter, shared))
+            coordinates += scatter * jax.random.normal(own_key, (len(start), *each), jnp.float32)
             sizes.insert(0, each)
-        fixes = layout.fixes
-        psi = None if fixes is None or fixes.share is None else jnp.ones((1, *each))
-        return GibbsState(
-            Draw(coordinates, population, psi),
-            layout.start,
-            jnp.zeros(layout.depth.shape),
-            None if fixes is None else jax.tree.map(jnp.ones_like, fixes.df),
-            tuple(jnp.full(shape, LONGEST_STEP / 2, float) for shape in sizes),
-            jnp.full(log_step.shape, warmup, int),
-            key,
-        )
+        timed = fixes is not None and fixes.count is not None
+        psi = jnp.ones((len(fixes.count) // len(layout.log_step), *each)) if fixes and timed else None
+        draw, zeros = Draw(coordinates, population, psi), jnp.zeros(layout.depth.shape)
+        path = Path(layout.start, None if fixes is None else jax.tree.map(jnp.ones_like, fixes.df))
+        if fixes and self.walk.roaming:
+            diffusion = layout.by_row(processes(self.walk, layout, draw.coordinates).wandering)
+            detours, squares = jax.tree.map(jnp.zeros_like, fixes.seen), 2 * layout.of_steps["knots"] * diffusion
+            path = path._replace(detours=detours, detour_squares=squares, states=zeros, diffusion=diffusion)
+        step_sizes = tuple(jnp.full(shape, LONGEST_STEP / 2, float) for shape in sizes)
+        chances = [zeros] * (self.walk.states - 1)
+        return GibbsState(draw, path, chances, step_sizes, jnp.full(log_step.shape, warmup, int), key)
 
     def sample(self, state: GibbsState, layout: Layout) -> GibbsState:
-        """One sweep: the states, the parameters, the error weights with ψ, and the locations."""
-        key, state_key, parameter_key, fix_key, jump_key, flip_key, *path_keys = jax.random.split(state.key, 8)
-        step, previous = steps_of(layout, state.path)
+        """One sweep: the states, the parameters, the error weights with ψ, and the path."""
+        key, state_key, parameter_key, fix_key, path_key, weight_key, *jump_keys = jax.random.split(state.key, 8)
+        steps, df = state.path.steps(layout), getattr(self.priors, "step_df", None)
+        if self.walk.roaming:
+            state = state._replace(draw=self._jump_over_states(jump_keys[0], state.draw, layout, steps))
 
-        process = layout.by_row(_processes(layout, state.draw))
-        entering = process.entering(layout.depth > 1)
-        log_ratio = process.misfit(False, step, previous) - process.misfit(True, step, previous)
-        uniforms = jax.random.uniform(state_key, log_ratio.shape, jnp.float32)
-        smoothed, transient = smooth_states(filter_states(log_ratio, entering)[0], entering, uniforms)
+        process = layout.by_row(processes(self.walk, layout, state.draw.coordinates))
+        transitions, uniforms = steps.transitions(process), jax.random.uniform(state_key, steps.depth.shape, "float32")
+        filtered = filter_states(steps.log_likelihoods(process, df), transitions)[0]
+        chances, states = smooth_states(filtered, transitions, uniforms)
+        hidden = Hidden(states, None if df is None else _step_weights(weight_key, steps, process, states, df))
 
-        sums = layout.totals(Sums.terms, layout.depth, step, previous, transient, _before(transient))
-        sums = jax.tree.map(layout.by_fit, sums)
-        state = self._update_parameters(parameter_key, state, layout, sums)
+        terms = partial(_terms, self.walk.states)
+        sums = jax.tree.map(layout.by_fit, layout.totals(terms, _lanes(steps), hidden, one_before(states)))
+        state = self._update_parameters(parameter_key, state, layout, sums, steps, states)
         if layout.fixes is not None:
-            state, evidence = self._update_errors(fix_key, state, layout, layout.fixes)
-            given = evidence, transient, (step, previous)
+            state = self._update_errors(fix_key, state, layout, layout.fixes)
             if self.thorough:
-                state = state._replace(draw=self._jump(jump_key, state.draw, layout, sums, given))
-            row_at = conditional_rows(layout, state.draw, *given)
-            normals = Vector(*(jax.random.normal(key, transient.shape, jnp.float32) for key in path_keys))
-            uniforms = jax.random.uniform(flip_key, transient.shape, jnp.float32)
-            shift = draw_shift(row_at, eliminate(row_at, transient.shape), normals, uniforms)
-            state = state._replace(path=state.path + shift)
-        return state._replace(transient=smoothed, warmup_left=state.warmup_left - 1, key=key)
+                likelihood = partial(integrated_likelihood, self.walk, layout, state.path, hidden, sums)
+                state = state._replace(draw=self._jump_over_paths(jump_keys[1], state.draw, layout, likelihood))
+            state = state._replace(path=redraw(path_key, self.walk, df, layout, state.path, hidden, state.draw))
+        return state._replace(chances=chances[:-1], warmup_left=state.warmup_left - 1, key=key)
 
-    def _update_parameters(self, key: jax.Array, state: GibbsState, layout: Layout, sums: Sums) -> GibbsState:
+    def _update_parameters(
+        self, key: jax.Array, state: GibbsState, layout: Layout, sums: Sums, steps: Steps, states: jax.Array
+    ) -> GibbsState:
         coordinate_key, population_key, together_key = jax.random.split(key, 3)
-        log_step, (coordinates, population, psi) = _log_step(layout), state.draw
+        prior, (coordinates, population, psi) = self._prior(layout), state.draw
         sums = jax.tree.map(self._pooled, sums)
 
-        def log_density(at: jax.Array) -> jax.Array:
-            return log_likelihood(at, sums) + self._log_prior(at, state.draw.population, layout)
+        def likelihood(at: jax.Array) -> jax.Array:
+            density = log_likelihood(self.walk, at, sums)
+            return density + self._pooled(_tilt(self.walk, layout, at, steps, states)) if self.walk.terms else density
 
-        mass = information(sums) + (prior_information(self.priors) if population is None else population.sd**-2)
+        def log_density(at: jax.Array) -> jax.Array:
+            if state.draw.population is None:
+                return likelihood(at) + prior.log_density(at).sum(0)
+            return likelihood(at) - (((at - state.draw.population.mean) / state.draw.population.sd) ** 2).sum(0) / 2
+
+        each = information(self.walk, sums)
+        mass = each + (prior.information if population is None else population.sd**-2)
         coordinates, accepted = hamiltonian_move(coordinate_key, log_density, coordinates, mass, state.step_sizes[0])
         outcomes = [accepted]
         if population is not None:
-            population = draw_population(population_key, population, coordinates, self.priors, log_step)
+            population = draw_population(population_key, population, coordinates, prior)
             population, coordinates, accepted = move_population(
-                together_key, population, coordinates, sums, self.priors, log_step, state.step_sizes[1]
+                together_key, population, coordinates, likelihood, each, prior, state.step_sizes[1]
             )
             outcomes.append(accepted)
         # The step sizes adapt during warm-up only, and ever more gently as it ends.
@@ -161,119 +145,101 @@ class GibbsKernel:
         )
         return state._replace(draw=Draw(coordinates, population, psi), step_sizes=sizes)
 
-    def _update_errors(
-        self, key: jax.Array, state: GibbsState, layout: Layout, fixes: Fixes
-    ) -> tuple[GibbsState, Evidence]:
-        weight_key, proposal_key, accept_key = jax.random.split(key, 3)
-        psi, weights = state.draw.psi, state.weights
-        errors = standard_errors(layout, fixes, state.path)
+    def _update_errors(self, key: jax.Array, state: GibbsState, layout: Layout, fixes: Fixes) -> GibbsState:
+        weight_key, psi_key = jax.random.split(key)
+        psi, path = state.draw.psi, state.path
+        errors, weights = off_line(layout, fixes, path.locations), path.weights
+        errors = standardised(fixes, errors if path.detours is None else errors - path.detours)
         if fixes.df is not None and weights is not None:
-            scaled = errors if psi is None else errors * at_fixes(layout, layout.by_row(1 / psi))
+            scaled = errors if psi is None else jax.tree.map(jnp.divide, errors, multipliers_of(layout, fixes, psi))
             weights = draw_weights(weight_key, fixes.df, scaled, weights)
-        evidence = gather_evidence(layout, fixes, errors, Vector(1.0, 1.0) if weights is None else weights)
         if psi is not None:
-            variate, valid = propose_gamma(proposal_key, jnp.repeat(fixes.count * 1.0, layout.chains, axis=1))
-            proposal = jnp.sqrt(layout.totals(lambda squares: squares, evidence.squares) / (2 * variate))
-            proposal, valid = proposal.reshape(psi.shape), valid.reshape(psi.shape)
-            log_ratio = self._log_psi_prior(proposal) - self._log_psi_prior(psi)
-            psi = jnp.where(valid & accept(accept_key, log_ratio), proposal, psi)
-        return state._replace(draw=state.draw._replace(psi=psi), weights=weights), evidence
-
-    def _jump(self, key: jax.Array, draw: Draw, layout: Layout, sums: Sums, given: tuple[Any, ...]) -> Draw:
-        """A Metropolis jump in each direction in turn, with the path integrated out. The path must be drawn next.
-
-        A path that the fixes leave free pins down σ, ρ and θ, and one that meets every fix pins down ψ, far more
-        tightly than the data do. The jumps' sizes span the posterior's possible scales, so they need no tuning.
-        """
-
-        def jumps(key: jax.Array, steps: jax.Array) -> jax.Array:
-            size_key, normal_key = jax.random.split(key)
-            sizes = _LONGEST_JUMP * steps ** (-jax.random.uniform(size_key, steps.shape) / 2)
-            return sizes * jax.random.normal(normal_key, steps.shape)
-
-        def attempt(carry: tuple[Draw, jax.Array], now: tuple[Any, ...]) -> tuple[Any, None]:
-            old, before = carry
-            of_coordinates, of_log_psi, (jump_key, psi_jump_key, accept_key, accept_psi_key) = now
-            new = old._replace(
-                coordinates=old.coordinates + of_coordinates * jumps(jump_key, self._pooled(sums.count)),
-                psi=old.psi * jnp.exp(of_log_psi * jumps(psi_jump_key, sums.count)),
+            squares = jax.tree.map(
+                lambda error, weight, group: summed_by(layout, weight * error**2, group, len(fixes.count)),
+                *(errors, weights or Vector(1.0, 1.0), fixes.group),
             )
-            after = integrated_likelihood(layout, new, sums, *given)
-            old_prior, new_prior = (self._log_prior(each.coordinates, old.population, layout) for each in (old, new))
-            moves = accept(accept_key, self._pooled(after - before) + new_prior - old_prior)
-            psi_ratio = after - before + self._log_psi_prior(new.psi[0]) - self._log_psi_prior(old.psi[0])
-            psi_moves = accept(accept_psi_key, psi_ratio)
-            coordinates = jnp.where(moves, new.coordinates, old.coordinates)
-            psi = jnp.where(psi_moves, new.psi, old.psi)
-            accepted = jnp.where(of_log_psi > 0, psi_moves, moves)
-            return (old._replace(coordinates=coordinates, psi=psi), jnp.where(accepted, after, before)), None
+            count = jnp.repeat(fixes.count * 1.0, layout.chains, axis=1).reshape(psi.shape)
+            psi = _draw_multipliers(
+                psi_key, psi, (squares.x + squares.y).reshape(psi.shape), count, self._prior(layout)
+            )
+        return state._replace(draw=state.draw._replace(psi=psi), path=path._replace(weights=weights))
 
-        unknown, keys = jnp.full_like(sums.count, -jnp.inf), jax.random.split(key, (len(_OF_LOG_PSI), 4))
-        (draw, _), _ = jax.lax.scan(attempt, (draw, unknown), (_OF_COORDINATES, _OF_LOG_PSI, keys))
-        return draw
+    def _jump_over_states(self, key: jax.Array, draw: Draw, layout: Layout, steps: Steps) -> Draw:
+        """With the states and the steps' weights summed out. They must be drawn next."""
+
+        def likelihood(draw: Draw) -> jax.Array:
+            own = processes(self.walk, layout, draw.coordinates)
+            process, df = layout.by_row(own), getattr(self.priors, "step_df", None)
+            log_totals = filter_states(steps.log_likelihoods(process, df), steps.transitions(process))[1]
+            return layout.by_fit(layout.total(log_totals) + own.log_scale(count, knots))
+
+        count, knots = layout.total(layout.depth > 0), layout.total(steps.knots)
+        directions = [*self._scales(), *self._directions("gamma", "alpha", "slope")]
+        moves = Moves.along(self.walk, directions, self.hierarchical)
+        return jump(key, draw, moves, _JUMPS_OVER_STATES, likelihood, self._prior(layout), layout.by_fit(count))
+
+    def _jump_over_paths(self, key: jax.Array, draw: Draw, layout: Layout, likelihood: Any) -> Draw:
+        """With the path and its detours integrated out. They must be drawn next."""
+        directions = [*self._directions("gamma", "theta", "rho"), *({name: 1} for name in self.multipliers)]
+        if self.walk.roaming:
+            directions += [*self._scales(), {"sigma_x": 0.5, "sigma_y": -0.5}]
+        else:
+            directions += self._directions("sigma")
+        moves = Moves.along(self.walk, directions, self.hierarchical and self.walk.roaming, len(draw.psi))
+        most, count = _JUMPS_OVER_PATHS if self.walk.roaming else None, layout.by_fit(layout.total(layout.depth > 0))
+        return jump(key, draw, moves, most, likelihood, self._prior(layout), count)
+
+    def _directions(self, *kinds: str) -> list[Direction]:
+        units = zip(self.walk.names, self.walk.units, strict=True)
+        return [{name: unit} for name, unit in units if name.startswith(kinds)]
+
+    def _scales(self) -> list[Direction]:
+        """The noise of all states, of the first alone, and of the steps but not the detours; and each by itself."""
+        both = {"sigma_x": 0.5, "sigma_y": 0.5}
+        return [both, both | {"size2": -0.6}, both | {"wander": -0.55}, *self._directions("size", "wander")]
 
     def _pooled(self, values: jax.Array) -> jax.Array:
         """Summed over the members of a fit that share their parameters."""
         return values if self.hierarchical else values.sum(1, keepdims=True)
 
-    def _log_prior(self, coordinates: jax.Array, population: Population | None, layout: Layout) -> jax.Array:
-        if population is None:
-            return log_prior(coordinates, self.priors, _log_step(layout)).sum(0)
-        return -(((coordinates - population.mean) / population.sd) ** 2).sum(0) / 2
-
-    def _log_psi_prior(self, psi: jax.Array) -> jax.Array:
-        """Of log ψ."""
-        return jnp.where(psi > _SMALLEST_PSI, -((jnp.log(psi) / self.priors.log_psi_sd) ** 2) / 2, -jnp.inf)
+    def _prior(self, layout: Layout) -> CoordinatePrior:
+        log_step = layout.log_step.reshape(-1, layout.members, 1).mean(1, keepdims=True)
+        return CoordinatePrior(self.walk, self.priors, log_step)
 
 
-def _before(rows: Any) -> Any:
-    return jax.tree.map(lambda array: jnp.roll(array, 1, axis=0), rows)
+def _lanes(steps: Steps) -> dict[str, Any]:
+    """The fields that are arrays."""
+    return {name: value for name, value in steps._asdict().items() if not isinstance(value, float)}
 
 
-def _log_step(layout: Layout) -> jax.Array:
-    """The centre of each fit's prior for log σ: (fit, 1, 1)."""
-    return layout.log_step.reshape(-1, layout.members, 1).mean(1, keepdims=True)
+def _terms(count: int, steps: dict[str, Any], hidden: Hidden, before: jax.Array) -> Sums:
+    return terms_of_sums(count, Steps(**steps), hidden.states, before, hidden.weights)
 
 
-def _processes(layout: Layout, draw: Draw) -> Process:
-    """(animal, chain)"""
-    shape = draw.coordinates.shape[1], layout.members, layout.chains
-    process = process_at(draw.coordinates)
-    return jax.tree.map(lambda array: jnp.broadcast_to(array, shape).reshape(-1, layout.chains), process)
+def _step_weights(key: jax.Array, steps: Steps, process: Process, states: jax.Array, df: float) -> jax.Array:
+    assert process.sizes is not None
+    squares = steps.squares(process, states) / chosen(states, process.sizes) ** 2
+    return 2 * draw_gamma(key, ((df + steps.dimensions) / 2).astype(jnp.float32)) / (df + squares)
 
 
-def conditional_rows(
-    layout: Layout, draw: Draw, evidence: Evidence, transient: Any, steps: tuple[Vector, Vector]
-) -> Callable[[Any], PathRow]:
-    """The function that gives each row of the path's conditional."""
-    blocks = layout.by_block((_processes(layout, draw), None if draw.psi is None else draw.psi**-2))
-    by_row = evidence, layout.depth, transient, steps
-
-    def row_at(row: jax.Array) -> PathRow:
-        process, sharpness = jax.tree.map(lambda array: array[row // layout.block], blocks)
-        own, depth, state, (step, previous) = jax.tree.map(lambda array: array[row], by_row)
-        if own.linked is None:
-            xx, _, yy = own.fixed
-            fixed, pull, linked = Matrix.symmetric(xx, 0.0, yy), own.pull, None
-        else:
-            idle = Matrix.symmetric(depth < 0, 0.0, depth < 0)  # keeps the padding proper
-            fixed, pull = Matrix.symmetric(*own.fixed) * sharpness + idle, own.pull * sharpness
-            linked = Matrix.symmetric(*own.linked) * sharpness
-        return PathRow(process, depth, state, step, previous, fixed, pull, linked)
-
-    return row_at
+def _tilt(walk: Walk, layout: Layout, coordinates: jax.Array, steps: Steps, states: jax.Array) -> jax.Array:
+    """What the covariates add to the log probability of the states: (fit, member, chain)."""
+    process, before = layout.by_row(processes(walk, layout, coordinates)), one_before(states)
+    tilts = chosen(before, process.tilts(steps.covariates))
+    total = sum(chance * jnp.exp(tilt) for chance, tilt in zip(chosen(before, process.switching), tilts, strict=True))
+    return layout.by_fit(layout.total(jnp.where(steps.depth > 1, chosen(states, tilts) - jnp.log(total), 0)))
 
 
-def integrated_likelihood(layout: Layout, draw: Draw, sums: Sums, evidence: Evidence, *walk: Any) -> jax.Array:
-    """The log density of the states and fixes given the weights, up to a constant: (fit, member, chain)."""
-    assert layout.fixes is not None
-    log_volume = eliminate(conditional_rows(layout, draw, evidence, *walk), layout.depth.shape).log_volume
-    log_volume, squares = jax.tree.map(layout.by_fit, layout.totals(tuple, (log_volume, evidence.squares)))
-    psi, count = draw.psi[0], layout.fixes.count.reshape(-1, layout.members, 1)
-    return log_likelihood(draw.coordinates, sums) - squares / (2 * psi**2) - 2 * count * jnp.log(psi) + log_volume
+def _draw_multipliers(
+    key: jax.Array, psi: jax.Array, squares: jax.Array, count: jax.Array, prior: CoordinatePrior
+) -> jax.Array:
+    """Proposed from the likelihood of the errors or, where there are too few for that, from the prior."""
+    gamma_key, normal_key, accept_key = jax.random.split(key, 3)
+    few, (variate, valid) = count < 2, propose_gamma(gamma_key, jnp.maximum(count / 2, 1))
+    from_prior = jnp.exp(prior.priors.log_psi_sd * jax.random.normal(normal_key, psi.shape))
+    proposal = jnp.where(few, from_prior, jnp.sqrt(squares / (2 * variate)))
 
+    def log_weight(at: jax.Array) -> jax.Array:
+        return jnp.where(few, -count * jnp.log(at) - squares / (2 * at**2), prior.of_multipliers(at))
 
-def steps_of(layout: Layout, path: Vector) -> tuple[Vector, Vector]:
-    """The step to each location, and the step before that; zero where there is none."""
-    step = (path - _before(path)) * (layout.depth > 0)
-    return step, _before(step) * (layout.depth > 0)
+    return jnp.where(valid & accept(accept_key, log_weight(proposal) - log_weight(psi)), proposal, psi)

@@ -5,7 +5,7 @@ column is repeated for each chain, which makes arrays of (row, lane). Values of 
 """
 
 import heapq
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jax
@@ -13,17 +13,20 @@ import jax.numpy as jnp
 import numpy as np
 
 from ..plane import Vector
+from ..steps import Bridge
 from ..tracks import Tracks
 
 _BLOCK = 16
 _COLUMN_COUNTS = (1, 2, 4, 6, 8, 10, 12, 16)  # even numbers of four chains fill the vectors
+_MOST_COLUMNS_OF_FIXES = 32
+_WINDOWS = (5, 3, 9, 15)  # of the running medians that roaming chains start from
 _ROW_COST = 1.5  # the fixed cost of a row, in columns
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Fixes:
-    """Arrays of (row, lane) where each location has one fix, and otherwise of (fix × chain,)."""
+    """Arrays of (row, lane). Fixes with times have rows and columns of their own, and the fields after `df`."""
 
     seen: Vector
     scale: Vector
@@ -32,10 +35,13 @@ class Fixes:
     """The direction of the error's first axis"""
     share: Any = None
     """Of the location at or after the fix"""
+    bridge: Bridge | None = None
     cell: Any = None
-    """(fix,) that location's row × columns + column"""
+    """(row × column,) that location's row × columns + column; out of range in padding"""
+    group: Vector | None = None
+    """(row × column,) for each axis, its multiplier × animals + animal; likewise"""
     count: Any = None
-    """(animal, 1) the number of fixes"""
+    """(group, 1) the number of axes"""
 
 
 @jax.tree_util.register_dataclass
@@ -46,7 +52,9 @@ class Layout:
     start: Vector
     """A first guess at the path"""
     depth: Any
-    """-1 in padding, 0 at a segment's first location, 1 at its second, and 2 from then on"""
+    """As in `Steps`"""
+    of_steps: dict[str, Any]
+    """The other fields of `Steps` that the data decide"""
     owner: Any
     """(block, column) the animal"""
     log_step: Any
@@ -76,6 +84,11 @@ class Layout:
         """From (animal, chain) to (fit, member, chain)."""
         return values.reshape(-1, self.members, self.chains)
 
+    def total(self, rows: jax.Array) -> jax.Array:
+        """Sum one array from (row, lane) to (animal, chain)."""
+        blocks = rows.reshape(len(self.owner), self.block, -1).sum(1, dtype=float)
+        return jax.ops.segment_sum(blocks.reshape(-1, self.chains), self.owner.ravel(), len(self.log_step))
+
     def totals(self, terms_of: Any, *arrays: Any) -> Any:
         """Sum `terms_of(*arrays)`, a tree of elementwise terms, from (row, lane) to (animal, chain)."""
         blocks = jax.tree.map(lambda array: array.reshape(len(self.owner), self.block, -1), arrays)
@@ -94,7 +107,7 @@ class Layout:
 
 @dataclass(frozen=True)
 class Grid:
-    """Where each location stands among the rows and columns. NumPy only."""
+    """Where each location, or each fix, stands among the rows and columns. NumPy only."""
 
     shape: tuple[int, int]
     block: int
@@ -110,6 +123,20 @@ class Grid:
         rows = np.arange(len(first)) + (row - starts).repeat(lengths)
         return cls(shape, block, rows * shape[1] + column.repeat(lengths))
 
+    @classmethod
+    def of_fixes(cls, later: np.ndarray) -> Grid:
+        """The fixes of each step, known by the location that ends it, run down one column.
+
+        The shape depends little on their times, since each new one costs a compilation.
+        """
+        starts = np.searchsorted(later, later)
+        spare = max(_BLOCK, 2 ** int(np.bincount(later).max() - 1).bit_length())
+        columns = int(np.clip(len(later) // (4 * spare), 1, _MOST_COLUMNS_OF_FIXES))
+        height = -(-len(later) // columns)
+        column = starts // height
+        rows = np.arange(len(later)) - np.searchsorted(column, column)
+        return cls((height + spare * (columns > 1), columns), 1, rows * columns + column)
+
     def spread(self, values: np.ndarray, padding: float = 0) -> np.ndarray:
         """From (location, chain) to (row, lane)."""
         grid = np.full((self.shape[0] * self.shape[1], values.shape[1]), padding, values.dtype)
@@ -121,32 +148,64 @@ class Grid:
         return np.asarray(lanes).reshape(self.shape[0] * self.shape[1], -1)[self.cells]
 
 
-def pack(tracks: Tracks, members: int, chains: int) -> tuple[Layout, Grid]:
-    """Lay out NumPy tracks, of which each fit takes `members` consecutive animals."""
-    grid = Grid.of(tracks.first)
+def pack(tracks: Tracks, members: int, chains: int, roaming: bool = False) -> tuple[Layout, Grid, Grid]:
+    """Lay out NumPy tracks, of which each fit takes `members` consecutive animals. Grids are of locations and fixes."""
+    grid, count = Grid.of(tracks.first), len(tracks.fixes)
+    of_fixes = grid if tracks.time is None else Grid((1, count), 1, np.arange(count))
+    if roaming:
+        of_fixes = Grid.of_fixes(tracks.interpolation()[0])
 
-    def for_chains(values: np.ndarray) -> np.ndarray:
-        return values[:, None].repeat(chains, axis=1)
+    def lanes(values: np.ndarray, padding: float = 0) -> np.ndarray:
+        return grid.spread(_for_chains(values, chains), padding)
+
+    of_steps: dict[str, Any] = {}
+    if tracks.covariates is not None:
+        of_steps["covariates"] = tuple(map(lanes, tracks.covariates.T))
+    if tracks.stretch is not None:
+        of_steps["shrink"] = lanes(tracks.stretch**-2.0, 1)
+    if roaming:
+        free = Bridge.at(tracks.time).variance > 0
+        of_steps["knots"] = lanes(np.bincount(tracks.interpolation()[0], free, len(tracks.first)))
+        paths = np.stack([tracks.rough_path(width) for width in _WINDOWS[:chains]], axis=-1)
+        starts = paths[..., np.arange(chains) % paths.shape[-1]]
+    else:
+        starts = tracks.rough_path()[..., None].repeat(chains, axis=-1)
+    start = Vector(grid.spread(starts[:, 0]), grid.spread(starts[:, 1]))
+    fixes = None if tracks.scale is None else _packed_fixes(tracks, grid, of_fixes, chains, roaming)
+    owner = grid.spread(tracks.animal[:, None])[:: grid.block].astype(np.int32)
+    depth = lanes(tracks.depth().astype(np.int32), -1)
+    return Layout(start, depth, of_steps, owner, np.log(tracks.step_length), fixes, members), grid, of_fixes
+
+
+def _packed_fixes(tracks: Tracks, of_locations: Grid, grid: Grid, chains: int, roaming: bool) -> Fixes:
+    def lanes(values: np.ndarray, padding: float = 0) -> np.ndarray:
+        return grid.spread(_for_chains(values, chains), padding)
 
     def pair(values: np.ndarray, padding: float) -> Vector:
-        parts = map(for_chains, values.T)
-        return Vector(*(grid.spread(part, padding) if tracks.time is None else part.ravel() for part in parts))
+        return Vector(*(lanes(part, padding) for part in values.T))
 
-    fixes = None
-    if tracks.scale is not None:
-        irregular = {}
-        if tracks.time is not None:
-            later, share = tracks.interpolation()
-            count = np.bincount(tracks.animal[later], minlength=len(tracks.step_length))[:, None]
-            irregular = {"share": share.repeat(chains), "cell": grid.cells[later].astype(np.int32), "count": count}
-        if tracks.angle is not None:
-            irregular["axis"] = pair(np.stack([np.cos(tracks.angle), np.sin(tracks.angle)], axis=1), 0)
-        df = None if tracks.df is None else pair(tracks.df.astype(np.float32), 1)
-        fixes = Fixes(pair(tracks.fixes, 0), pair(tracks.scale, 1), df, **irregular)
-    start = Vector(*(grid.spread(for_chains(part)) for part in tracks.rough_path().T))
-    depth = np.where(tracks.first, 0, np.where(np.roll(tracks.first, 1), 1, 2)).astype(np.int32)
-    owner = grid.spread(tracks.animal[:, None])[:: grid.block].astype(np.int32)
-    return Layout(start, grid.spread(for_chains(depth), -1), owner, np.log(tracks.step_length), fixes, members), grid
+    def index(values: np.ndarray) -> np.ndarray:
+        return grid.spread(values[:, None].astype(np.int32), np.iinfo(np.int32).max).ravel()
+
+    df = None if tracks.df is None else pair(tracks.df.astype(np.float32), 1)
+    fixes = Fixes(pair(tracks.fixes, 0), pair(tracks.scale, 1), df)
+    if tracks.time is None:
+        return fixes
+    (later, share), animals = tracks.interpolation(), len(tracks.step_length)
+    group = tracks.animal[later, None] + animals * (np.zeros(2, int) if tracks.kind is None else tracks.kind)
+    return replace(
+        fixes,
+        axis=None if tracks.angle is None else Vector(lanes(np.cos(tracks.angle), 1), lanes(np.sin(tracks.angle))),
+        share=lanes(share),
+        bridge=Bridge(*map(lanes, Bridge.at(tracks.time))) if roaming else None,
+        cell=index(of_locations.cells[later]),
+        group=Vector(*map(index, group.T)),
+        count=np.bincount(group.ravel(), minlength=animals * len(tracks.multipliers))[:, None],
+    )
+
+
+def _for_chains(values: np.ndarray, chains: int) -> np.ndarray:
+    return values[:, None].repeat(chains, axis=1)
 
 
 def _places(lengths: np.ndarray) -> tuple[int, np.ndarray, np.ndarray]:

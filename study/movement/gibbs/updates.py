@@ -4,53 +4,64 @@ Coordinates are (coordinate, fit, member, chain); where the members share them, 
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import permutations
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ..plane import Matrix, Vector
-from ..process import BOUNDED, LOG_SIGMA, VARIATION_UNITS, MovementPriors, process_at
+from ..plane import Matrix
+from ..process import MovementPriors, Walk
+from ..steps import Steps
+from ..tracks import MULTIPLIERS
 
 LONGEST_STEP = 0.62
 """In posterior SDs. The trajectory then ends across the mode from its start, which halves the autocorrelation."""
 _LEAPFROGS = 4
 _LARGEST_RHO_LOGIT = 20.0  # beyond it, Σ is singular to rounding
 _SD_STEP = 1.7  # of the log of the population's SD, when there is one animal
+_SMALLEST_PSI = 1e-4  # far out in its prior; a tag that repeats its positions would drive it to zero
 _TINY = 1e-300
-_UNITS = VARIATION_UNITS[:, None, None, None]
+
+Likelihood = Callable[[jax.Array], jax.Array]
 
 
 class StateSums(NamedTuple):
-    """Sums over the steps taken in one state."""
+    """Sufficient statistics: sums over the steps taken in one state. Squares carry the steps' weights."""
 
+    count: Any
+    squares: tuple[Any, Any, Any]
     lagged: Matrix
     """step × previous stepᵀ"""
     previous: tuple[Any, Any, Any]
     """previous step × previous stepᵀ"""
-    from_transient: Any
-    from_search: Any
+    after: tuple[Any, ...]
+    """The number that follow each state"""
+    knots: Any
+    detour_squares: Any
+    """Both are None unless roaming"""
 
 
-class Sums(NamedTuple):
-    """Sufficient statistics."""
+Sums = Sequence[StateSums]
 
-    count: Any
-    squares: tuple[Any, Any, Any]
-    transient: StateSums
-    search: StateSums
 
-    @classmethod
-    def terms(cls, depth: Any, step: Vector, previous: Vector, transient: Any, was_transient: Any) -> Sums:
-        def in_state(chosen: Any) -> StateSums:
-            lagged, squares = step.outer(previous) * chosen, (previous.outer(previous) * chosen).upper
-            return StateSums(lagged, squares, chosen * was_transient, chosen * (1 - was_transient))
+def terms_of_sums(count: int, steps: Steps, states: Any, before: Any, weight: Any) -> Sums:
+    """For `count` states, given each step's, and that of the step before."""
 
-        continues = depth > 1
-        return cls(
-            depth > 0, step.outer(step).upper, in_state(transient * continues), in_state((1 - transient) * continues)
+    def in_state(own: Any) -> StateSums:
+        share = own * 1.0 if weight is None else own * weight * steps.shrink
+        return StateSums(
+            own & (steps.depth > 0),
+            (steps.step.outer(steps.step) * share).upper,
+            steps.step.outer(steps.previous) * share,
+            (steps.previous.outer(steps.previous) * share).upper,
+            tuple(own & (before == state) & (steps.depth > 1) for state in range(count)),
+            *((None, None) if weight is None else (steps.knots * own, steps.detour_squares * share)),
         )
+
+    return [in_state(states == state) for state in range(count)]
 
 
 class Population(NamedTuple):
@@ -58,6 +69,25 @@ class Population(NamedTuple):
 
     mean: jax.Array
     sd: jax.Array
+
+
+class Draw(NamedTuple):
+    """The parameters of every chain. Those that the model lacks are None."""
+
+    coordinates: Any
+    """(coordinate, fit, member, chain); the member axis has length 1 unless the model is hierarchical"""
+    population: Population | None
+    psi: Any
+    """(multiplier, fit, member, chain)"""
+
+    def named(self, walk: Walk) -> dict[str, Any]:
+        """The model's sites, each (fit, member, chain). Any further axes of the arrays must follow those."""
+        sites = walk.parameters_at(self.coordinates)
+        if self.population is not None:
+            means = walk.parameters_at(self.population.mean)
+            for (name, mean), sd in zip(means.items(), self.population.sd, strict=True):
+                sites |= {f"population_{name}": mean, f"variation_{name}": abs(sd)}
+        return sites | dict(zip(MULTIPLIERS, () if self.psi is None else self.psi, strict=False))
 
 
 def _log_beta(logit: jax.Array, a: Any, b: Any) -> jax.Array:
@@ -73,40 +103,75 @@ def _softplus(value: jax.Array) -> jax.Array:
 _softplus.defjvps(lambda tangent, _, value: tangent / (1 + jnp.exp(-value)))
 
 
-def log_prior(coordinates: jax.Array, priors: MovementPriors, log_step: jax.Array) -> jax.Array:
-    """For each coordinate, up to a constant."""
-    a, b = priors.beta_shapes[..., None, None, None]
-    normal = -(((coordinates[LOG_SIGMA] - log_step) / priors.log_sigma_sd) ** 2) / 2
-    return jnp.concatenate([_log_beta(coordinates[BOUNDED], a, b), normal])
+@dataclass(frozen=True)
+class CoordinatePrior:
+    """Of an animal's coordinates or, in a hierarchical model, of the typical animal's."""
+
+    walk: Walk
+    priors: MovementPriors
+    log_step: Any
+    """(fit, 1, 1) the centre for log σ"""
+
+    def of_multipliers(self, psi: jax.Array) -> jax.Array:
+        """The log density of log ψ."""
+        return jnp.where(psi > _SMALLEST_PSI, -((jnp.log(psi) / self.priors.log_psi_sd) ** 2) / 2, -jnp.inf)
+
+    def log_density(self, coordinates: jax.Array) -> jax.Array:
+        """For each coordinate, up to a constant."""
+        a, b = _by_coordinate(self.walk.beta_shapes(self.priors))
+        centres = self.log_step * _by_coordinate(np.arange(len(self.walk.unbounded)) < 2)
+        normal = -(((coordinates[len(a) :] - centres) / _by_coordinate(self.walk.normal_sds(self.priors))) ** 2) / 2
+        return jnp.concatenate([_log_beta(coordinates[: len(a)], a, b), normal])
+
+    @property
+    def information(self) -> np.ndarray:
+        a, b = self.walk.beta_shapes(self.priors)
+        return _by_coordinate(np.append(a * b / (a + b + 1), self.walk.normal_sds(self.priors) ** -2))
+
+    @property
+    def variation(self) -> np.ndarray:
+        """The scale of the half-normal prior of the SD among animals."""
+        return _by_coordinate(self.priors.variation_scale * self.walk.units)
 
 
-def prior_information(priors: MovementPriors) -> np.ndarray:
-    a, b = priors.beta_shapes
-    return np.append(a * b / (a + b + 1), [priors.log_sigma_sd**-2] * 2)[:, None, None, None]
+def _by_coordinate(values: np.ndarray) -> np.ndarray:
+    return values[..., None, None, None]
 
 
-def _scatter(sums: Sums, turns: Sequence[Matrix]) -> Matrix:
-    """A matrix whose symmetric part is the sum of the squared residuals, given each state's γT."""
-    scatter = Matrix.symmetric(*sums.squares)
-    for turn, part in zip(turns, (sums.transient, sums.search), strict=True):
-        scatter += (turn @ Matrix.symmetric(*part.previous) - part.lagged * 2) @ turn.T
-    return scatter
+def _scatter(part: StateSums, turn: Matrix) -> Matrix:
+    """A matrix whose symmetric part is the sum of the state's squared residuals, given its γT."""
+    return Matrix.symmetric(*part.squares) + (turn @ Matrix.symmetric(*part.previous) - part.lagged * 2) @ turn.T
 
 
-def log_likelihood(coordinates: jax.Array, sums: Sums) -> jax.Array:
-    """Of the path and its states, up to a constant."""
-    process = process_at(coordinates)
-    *_, alpha11, alpha21, rho, log_sigma_x, log_sigma_y = coordinates
-    density = (
-        _log_beta(alpha11, sums.transient.from_transient, sums.search.from_transient)
-        + _log_beta(alpha21, sums.transient.from_search, sums.search.from_search)
-        - sums.count * (log_sigma_x + log_sigma_y + _log_beta(rho, 0.5, 0.5))
-        - Matrix.symmetric(*process.precision).inner(_scatter(sums, [process.turn(True), process.turn(False)])) / 2
-    )
-    return jnp.where(abs(rho) < _LARGEST_RHO_LOGIT, density, -jnp.inf)
+def _sticks(sums: Sums) -> dict[str, tuple[Any, Any]]:
+    """For each α, the number of switches that it won, and that it left to the later states."""
+    return {
+        f"alpha{start + 1}{end + 1}": (sums[end].after[start], sum(part.after[start] for part in sums[end + 1 :]))
+        for start in range(len(sums))
+        for end in range(len(sums) - 1)
+    }
 
 
-def information(sums: Sums) -> jax.Array:
+def log_likelihood(walk: Walk, coordinates: jax.Array, sums: Sums) -> jax.Array:
+    """Of the path, its detours and its states, up to a constant, where the covariates are 0."""
+    process, named = walk.process_at(coordinates), dict(zip(walk.names, coordinates, strict=True))
+    density = sum(_log_beta(named[name], *counts) for name, counts in _sticks(sums).items())
+    for state, part in enumerate(sums):
+        squares = Matrix.symmetric(*process.precision).inner(_scatter(part, process.turn(state)))
+        if process.sizes is not None:
+            squares = (squares + part.detour_squares / process.wandering) / process.sizes[state] ** 2
+            density -= 2 * (part.count + part.knots) * jnp.log(process.sizes[state])
+        density -= squares / 2
+    knots = sum(part.knots for part in sums) if walk.roaming else None
+    density += process.log_scale(sum(part.count for part in sums), knots)
+    return jnp.where(is_sound(walk, coordinates), density, -jnp.inf)
+
+
+def is_sound(walk: Walk, coordinates: jax.Array) -> jax.Array:
+    return abs(coordinates[walk.names.index("rho")]) < _LARGEST_RHO_LOGIT
+
+
+def information(walk: Walk, sums: Sums) -> jax.Array:
     """Roughly the log likelihood's curvature in each coordinate, at the least-squares estimates."""
 
     def least_squares(part: StateSums) -> Matrix:
@@ -114,36 +179,48 @@ def information(sums: Sums) -> jax.Array:
         xx, _, yy = part.previous
         return Matrix.rotation(along, across) * (1 / (xx + yy + _TINY))
 
-    def sharpness(part: StateSums) -> tuple[Any, Any]:
-        """The curvatures in γ and across it, for θ near 0 or π."""
-        xx, xy, yy = part.previous
-        return precision.inner(Matrix.symmetric(xx, xy, yy)) + 1, precision.inner(Matrix.symmetric(yy, -xy, xx))
+    def of_logit(won: Any, lost: Any) -> Any:
+        return (won + 0.5) * (lost + 0.5) / (won + lost + 1)
 
-    def switching(to_transient: Any, to_search: Any) -> Any:
-        return (to_transient + 0.5) * (to_search + 0.5) / (to_transient + to_search + 1)
-
-    turn1, turn2 = least_squares(sums.transient), least_squares(sums.search)
-    scatter = _scatter(sums, [turn1, turn2])
-    covariance = (scatter + scatter.T) * (0.5 / sums.count)
+    turns, count = [least_squares(part) for part in sums], sum(part.count for part in sums)
+    scatters = [_scatter(part, turn) for part, turn in zip(sums, turns, strict=True)]
+    noises: list[Any] = [1.0] * len(sums)
+    if walk.roaming:
+        traces = [each.xx + each.yy for each in scatters]
+        noises = [(trace + sum(traces) / count) / (part.count + 1) for trace, part in zip(traces, sums, strict=True)]
+    scatter = jax.tree.map(lambda *parts: sum(map(jnp.divide, parts, noises, strict=True)), *scatters)
+    covariance = (scatter + scatter.T) * (0.5 / count)
     precision = covariance.inverse()
-    (sharp1, across1), (sharp2, across2) = sharpness(sums.transient), sharpness(sums.search)
-    # An estimate near a bound is moved a standard error inside, where most of the posterior lies.
-    gamma1 = jnp.clip(jnp.sqrt(turn1.determinant), jnp.minimum(sharp1**-0.5, 0.5), jnp.maximum(1 - sharp1**-0.5, 0.5))
-    gamma2 = jnp.minimum(jnp.sqrt(turn2.determinant + 1 / sharp2), gamma1)
-    ratio = jnp.minimum(gamma2 / gamma1, jnp.maximum(1 - sharp2**-0.5 / gamma1, 0.5))
+
+    curvature: dict[str, Any] = {"gamma1": 0.0}
+    for state, (part, turn, noise) in enumerate(zip(sums, turns, noises, strict=True), 1):
+        xx, xy, yy = part.previous
+        # The curvatures in γ and across it, for θ near 0 or π.
+        along = precision.inner(Matrix.symmetric(xx, xy, yy)) / noise + 1
+        across = precision.inner(Matrix.symmetric(yy, -xy, xx)) / noise
+        # An estimate near a bound is moved a standard error inside, where most of the posterior lies.
+        error = along**-0.5
+        if state == 1:
+            gamma = first = jnp.clip(jnp.sqrt(turn.determinant), jnp.minimum(error, 0.5), jnp.maximum(1 - error, 0.5))
+        else:
+            gamma = jnp.minimum(jnp.sqrt(turn.determinant + error**2), first)
+            ratio = jnp.minimum(gamma / first, jnp.maximum(1 - error / first, 0.5))
+            slope = first * (1 - ratio**2) / 2 if walk.roaming else gamma * (1 - ratio)
+            curvature[f"gamma{state}"] = along * slope**2
+        curvature["gamma1"] += along * (gamma * (1 - first)) ** 2
+        curvature[f"theta{state}"] = across * (gamma * np.pi / 2) ** 2
+
+    curvature |= {name: of_logit(*counts) for name, counts in _sticks(sums).items()}
+    for (start, end), names in zip(permutations(range(len(sums)), 2), walk.slopes, strict=True):
+        won = sums[end].after[start]
+        curvature |= dict.fromkeys(names, of_logit(won, sum(part.after[start] for part in sums) - won))
     inflation = covariance.xx * precision.xx  # 1 / (1 - ρ²)
-    return jnp.stack(
-        [
-            (sharp1 * gamma1**2 + sharp2 * gamma2**2) * (1 - gamma1) ** 2,
-            sharp2 * (gamma2 * (1 - ratio)) ** 2,
-            across1 * (gamma1 * np.pi / 2) ** 2,
-            across2 * (gamma2 * np.pi / 2) ** 2,
-            switching(sums.transient.from_transient, sums.search.from_transient),
-            switching(sums.transient.from_search, sums.search.from_search),
-            sums.count * (2 - 1 / inflation) / 4,
-            *[sums.count * (1 + inflation)] * 2,
-        ]
-    )
+    knots = sum(part.knots for part in sums) if walk.roaming else 0
+    curvature |= dict.fromkeys(("sigma_x", "sigma_y"), count * (1 + inflation) + 2 * knots)
+    curvature |= {"rho": count * (2 - 1 / inflation) / 4, "wander": 4 * knots}
+    for state in range(1, len(sums) if walk.roaming else 0):
+        curvature[f"size{state + 1}"] = 3 * sum(part.count + part.knots for part in sums[state:])
+    return jnp.stack([curvature[name] for name in walk.names])
 
 
 def accept(key: jax.Array, log_ratio: jax.Array) -> jax.Array:
@@ -152,7 +229,7 @@ def accept(key: jax.Array, log_ratio: jax.Array) -> jax.Array:
 
 
 def hamiltonian_move(
-    key: jax.Array, log_density: Callable[[jax.Array], jax.Array], position: jax.Array, mass: jax.Array, size: jax.Array
+    key: jax.Array, log_density: Likelihood, position: jax.Array, mass: jax.Array, size: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
     """A short Hamiltonian trajectory over the leading axis, in each lane. Also gives whether it was accepted."""
     momentum_key, size_key, accept_key = jax.random.split(key, 3)
@@ -173,21 +250,21 @@ def hamiltonian_move(
 
 
 def draw_population(
-    key: jax.Array, population: Population, coordinates: jax.Array, priors: MovementPriors, log_step: jax.Array
+    key: jax.Array, population: Population, coordinates: jax.Array, prior: CoordinatePrior
 ) -> Population:
     """The population given its animals."""
     mean_key, accept_mean_key, sd_key, accept_sd_key = jax.random.split(key, 4)
     members = coordinates.shape[2]
     mean, sd = population
     proposal = coordinates.mean(2, keepdims=True) + sd / np.sqrt(members) * jax.random.normal(mean_key, mean.shape)
-    log_ratio = log_prior(proposal, priors, log_step) - log_prior(mean, priors, log_step)
+    log_ratio = prior.log_density(proposal) - prior.log_density(mean)
     mean = jnp.where(accept(accept_mean_key, log_ratio), proposal, mean)
 
     squares = ((coordinates - mean) ** 2).sum(2, keepdims=True)
     log_factor = _SD_STEP / np.sqrt(members) * jax.random.normal(sd_key, sd.shape)
     proposal = sd * jnp.exp(log_factor)
     log_ratio = (1 - members) * log_factor - squares * (proposal**-2 - sd**-2) / 2
-    log_ratio -= (proposal**2 - sd**2) / (2 * (priors.variation_scale * _UNITS) ** 2)
+    log_ratio -= (proposal**2 - sd**2) / (2 * prior.variation**2)
     return Population(mean, jnp.where(accept(accept_sd_key, log_ratio), proposal, sd))
 
 
@@ -195,26 +272,25 @@ def move_population(
     key: jax.Array,
     population: Population,
     coordinates: jax.Array,
-    sums: Sums,
-    priors: MovementPriors,
-    log_step: jax.Array,
+    likelihood: Likelihood,
+    each: jax.Array,
+    prior: CoordinatePrior,
     size: jax.Array,
 ) -> tuple[Population, jax.Array, jax.Array]:
     """Move the population together with its animals, whose standardised deviations stay as they are.
 
-    This mixes where `draw_population` does not: when the animals are much alike.
+    This mixes where `draw_population` does not: when the animals are much alike. `each` is their `information`.
     """
     deviates = (coordinates - population.mean) / population.sd
-    scale = priors.variation_scale * _UNITS
+    scale = prior.variation
 
     def log_density(position: jax.Array) -> jax.Array:
         mean, sd = jnp.split(position, 2)
-        prior = log_prior(mean, priors, log_step) - (sd / scale) ** 2 / 2
-        return prior.sum(0) + log_likelihood(mean + sd * deviates, sums).sum(1, keepdims=True)
+        log_prior = prior.log_density(mean) - (sd / scale) ** 2 / 2
+        return log_prior.sum(0) + likelihood(mean + sd * deviates).sum(1, keepdims=True)
 
-    each = information(sums)
     masses = (
-        each.sum(2, keepdims=True) + prior_information(priors),
+        each.sum(2, keepdims=True) + prior.information,
         (each * deviates**2).sum(2, keepdims=True) + scale**-2,
     )
     position, accepted = hamiltonian_move(key, log_density, jnp.concatenate(population), jnp.concatenate(masses), size)

@@ -12,7 +12,7 @@ from ...io.arguments import FilePath
 from ...planning.problem import Pilot
 from ..argos import ARGOS, USUAL_SHARES
 from ..fit.result import TrackFit
-from ..process import PARAMETERS, VARIATION_UNITS
+from ..process import PAPER
 
 Fitted = TrackFit | FilePath
 _TOO_VAGUE = dict.fromkeys(("gamma1", "gamma2", "alpha11", "alpha21"), 0.5)
@@ -37,11 +37,9 @@ def pilot_from(fitted: Fitted, stated: dict[str, float]) -> tuple[Pilot, Trackin
     prefix = "population_" if "population_gamma1" in posterior else ""
     if posterior[f"{prefix}gamma1"].sizes.get("id", 1) > 1:
         raise InputError("A plan needs the animals' shared parameters: fit them with --pooling joint or hierarchical.")
-    found: dict[str, Any] = {name: posterior[prefix + name] for name in PARAMETERS}
+    found: dict[str, Any] = {name: posterior[prefix + name] for name in PAPER.names}
     if prefix:
-        relative = [
-            posterior[f"variation_{name}"] / unit for name, unit in zip(PARAMETERS, VARIATION_UNITS, strict=True)
-        ]
+        relative = [posterior[f"variation_{name}"] / unit for name, unit in zip(PAPER.names, PAPER.units, strict=True)]
         found["variation"] = np.sqrt(np.mean(np.square(relative), axis=0))
     classes = fixes["lc"].astype(str).replace("Z", "B")
     counts = classes.value_counts().reindex(list(ARGOS), fill_value=0)

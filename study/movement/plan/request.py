@@ -18,14 +18,14 @@ from ...planning.problem import Choices, Pilot, Problem
 from ...planning.search import Pace
 from ...runner.driver import off_the_gpus
 from ..argos import USUAL_SHARES
-from ..process import PARAMETERS
+from ..process import PAPER
 from ..simulator import simulate
 from .pilot import Fitted, Tracking, pilot_from
 from .simulation import movement_study
 
 _TAGS = {"argos": "Argos", "gps": "GPS"}
 _FACTORS = parameters_of(simulate)
-_SHARED = (*PARAMETERS[1:], "variation", "gps_sd")
+_SHARED = (*PAPER.names[1:], "variation", "gps_sd")
 _ALLOWED = {
     "gamma1": Annotated[float, Range(above=0, below=1)],
     **{name: _FACTORS[name].annotation for name in _SHARED},
@@ -99,11 +99,11 @@ def plan_movement(
     require_options(options, aims, TrackEfforts, Running)
     aim = aim_of(aims, options)
     if parameter:
-        require_known(parameter, PARAMETERS, "parameter")
+        require_known(parameter, PAPER.names, "parameter")
     if bool(parameter) == isinstance(aim, StateRmse):
         raise InputError(
             "Aim either at the --state-rmse, or at the RMSE, bias or interval width of a --parameter: "
-            f"{', '.join(PARAMETERS)}."
+            f"{', '.join(PAPER.names)}."
         )
     efforts, running = record(TrackEfforts, options), record(Running, options)
     known, tracking = _known(pilot, step, values or {})

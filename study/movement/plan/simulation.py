@@ -9,7 +9,7 @@ import numpy as np
 from ...definition import Data, Estimate, Estimates, Study
 from ...engines.splitmix import fast_key
 from ...planning.problem import drawn
-from ..process import PARAMETERS
+from ..process import PAPER
 from ..simulator import argos_errors, observe, times_of_fixes
 from ..simulator import simulate as built_in
 from ..studies.catalogue import METHODS
@@ -39,7 +39,9 @@ def movement_study(draws: Mapping[str, np.ndarray], shares: Sequence[float], poo
         gps_sd: float,
     ) -> tuple[Data, Data]:
         of_draw, of_tracks, of_times, of_classes, of_errors = jax.random.split(fast_key(jax.random.key_data(key)), 5)
-        stated = zip(PARAMETERS, (gamma1, gamma2, theta1, theta2, alpha11, alpha21, rho, sigma_x, sigma_y), strict=True)
+        stated = zip(
+            PAPER.names, (gamma1, gamma2, theta1, theta2, alpha11, alpha21, rho, sigma_x, sigma_y), strict=True
+        )
         values = drawn(of_draw, draws, **dict(stated), variation=variation, psi=psi, gps_sd=gps_sd)
         draw, psi, gps_sd = values.pop("draw"), values.pop("psi"), values.pop("gps_sd")
         values["delta_gamma"] = values.pop("gamma1") - values["gamma2"]

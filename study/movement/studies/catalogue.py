@@ -1,7 +1,7 @@
 """The built-in study: its methods, its scores and its figure."""
 
 from functools import partial
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
@@ -9,10 +9,8 @@ from ...definition import Data, Estimate, Estimates, Study
 from ...methods import Model
 from ..gibbs.engine import Gibbs
 from ..model import Pooling, Switching
-from ..process import PARAMETERS
+from ..process import Walk
 from ..simulator import check, from_prior, simulate
-
-_OF_POPULATION = tuple(f"{level}_{name}" for level in ("population", "variation") for name in PARAMETERS)
 
 
 def score(estimates: Estimates, truth: Data) -> Estimates:
@@ -42,16 +40,19 @@ def cohens_kappa(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return 1 - np.divide(differing, by_chance, out=np.zeros_like(by_chance), where=by_chance > 0)
 
 
-def _method(pooling: Pooling, *quantities: str) -> Model:
-    model = Switching(pooling)
-    return Model(model, Gibbs(), quantities=(*PARAMETERS, "state", *quantities), generate=partial(from_prior, model))
+def _method(model: Switching, engine: Gibbs, terms: int = 0) -> Model:
+    names = Walk(model.states, model.roaming, terms).names
+    levels = ("population", "variation") if model.pooling == "hierarchical" else ()
+    quantities = *names, "state", *(f"{level}_{name}" for level in levels for name in names)
+    return Model(model, engine, quantities=quantities, generate=partial(from_prior, model))
 
 
-METHODS = {
-    "separate": _method("separate"),
-    "joint": _method("joint"),
-    "hierarchical": _method("hierarchical", *_OF_POPULATION),
-}
+def roaming(pooling: Pooling, states: int = 2, terms: int = 0) -> Model:
+    """The model of real fits. It reports the slopes of so many covariates."""
+    return _method(Switching(pooling, states, roaming=True), Gibbs(), terms)
+
+
+METHODS = {pooling: _method(Switching(pooling), Gibbs()) for pooling in get_args(Pooling)}
 
 
 def state_rmse_boxes(store: Any) -> Any:
