@@ -16,7 +16,7 @@ import numpy as np
 from .accelerator import are_few, on_accelerator, on_cpu, side_by_side
 from .kernels import with_kernels
 
-_FOR_CPU = {
+FOR_CPU = {
     "xla_cpu_prefer_vector_width": 512,
     "xla_cpu_multi_thread_eigen": False,
     "xla_disable_hlo_passes": "tree_reduction_rewriter",  # it makes two or three loops of every sum
@@ -136,7 +136,7 @@ def _compiled(
     arguments = (jax.ShapeDtypeStruct((*rows, *shape), jax.dtypes.canonicalize_dtype(kind)) for shape, kind in shapes)
     lowered = jax.jit(program).lower(*count, *arguments)
     with compiling.get()(hashlib.sha256(lowered.as_text().encode()).hexdigest()):
-        return lowered.compile(_FOR_CPU), outputs[0]
+        return lowered.compile(FOR_CPU), outputs[0]
 
 
 def in_turn(function: Callable[[Any], Any], arrays: Any, count: Any) -> Any:

@@ -17,6 +17,9 @@ import numpy as np
 from ..io.arguments import Positive, Range
 from .plane import Matrix, Vector
 
+# Unchecked, the last state shrinks to fit the spells in which an animal lies still, and takes no other part.
+_LEAST_SEARCH, _LEAST_REST = 0.2, 0.1
+
 
 @dataclass(frozen=True, kw_only=True)
 class MovementPriors:
@@ -165,7 +168,9 @@ class Walk:
                 table[f"alpha{start}{end}"] = Bounded(0, 1, (dirichlet[end - 1 : end], dirichlet[end:]), 1, guess)
         table["rho"] = _bounded(-1, 1, "rho_shape", 0.5, 0)
         if self.roaming:
-            table |= {f"size{k}": _bounded(0, 2 if k == 2 else 1, f"size{k}", 0.5, -1.2) for k in later}
+            table["size2"] = _bounded(_LEAST_SEARCH, 2, "size2", 0.5, -2)
+            if self.states > 2:
+                table["size3"] = _bounded(_LEAST_REST, 1, "size3", 0.5, -1.2)
             table["wander"] = _bounded(0, 10, "wander", 0.5, -2.6)
         return table
 

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ...engines.accelerator import on_accelerator, on_cpu, padded_width
-from ...engines.lanes import lanes_for, shapes_of
+from ...engines.lanes import FOR_CPU, lanes_for, shapes_of
 from ..tracks import Tracks
 from .kernel import GibbsKernel, GibbsState
 from .layout import Grid, Layout, pack
@@ -160,6 +160,7 @@ class Ensemble:
             record.state = state._replace(
                 draw=jax.tree.map(partial(np.take, indices=[place], axis=1), state.draw),
                 path=Path(*own),
+                jump_sizes=jax.tree.map(partial(np.take, indices=[place], axis=1), state.jump_sizes),
                 step_sizes=jax.tree.map(itemgetter(slice(place, place + 1)), state.step_sizes),
             )
 
@@ -175,7 +176,8 @@ class Ensemble:
         path = joined("path")
         weights = self._each_field(Path(None, path.weights), partial(Grid.spread, padding=1)).weights
         path = self._each_field(path._replace(weights=None), Grid.spread)._replace(weights=weights)
-        return {"draw": joined("draw", axis=1), "path": path, "step_sizes": joined("step_sizes")}
+        resumed = {"draw": joined("draw", axis=1), "path": path, "step_sizes": joined("step_sizes")}
+        return resumed | ({"jump_sizes": sizes} if (sizes := joined("jump_sizes", axis=1)) else {})
 
 
 def run_side_by_side(ensembles: Iterable[Ensemble], paths: bool) -> None:
@@ -244,5 +246,5 @@ def _advance(kernel: GibbsKernel, state: GibbsState, layout: Layout, thinning: i
 
 _start = jax.jit(GibbsKernel.init, static_argnums=0)
 _start_in_lanes = jax.jit(jax.vmap(GibbsKernel.init, (None, 0, 0, None)), static_argnums=0)
-_advance_on_cpu = jax.jit(_advance, static_argnums=0, compiler_options={"xla_cpu_prefer_vector_width": 512})
+_advance_on_cpu = jax.jit(_advance, static_argnums=0, compiler_options=FOR_CPU)
 _advance_in_lanes = jax.jit(jax.vmap(_advance, (None, 0, 0, None)), static_argnums=0)

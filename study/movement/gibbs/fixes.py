@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from ..plane import Matrix, Vector
-from .detours import innovations
+from .detours import Surprise, sums_by_step
 from .layout import Fixes, Layout
 
 
@@ -50,6 +50,7 @@ def draw_gamma(key: jax.Array, shape: jax.Array) -> jax.Array:
 def at_fixes(layout: Layout, values: jax.Array, index: Any) -> jax.Array:
     """Lanes of fixes, from the entries of (entry, chain) that they index."""
     assert layout.fixes is not None
+    values = jax.lax.optimization_barrier(values)  # or each would be worked out again for every fix
     taken = values.reshape(-1, layout.chains).at[index].get(mode="clip", wrap_negative_indices=False)
     return taken.reshape(layout.fixes.share.shape)
 
@@ -112,18 +113,19 @@ def gather_evidence(
     """From the fixes' offsets from the line. Under a `diffusion`, (row, lane), the detours are integrated out."""
     if fixes.share is None:
         return Evidence((1 / variances.x, None, 1 / variances.y), jax.tree.map(jnp.divide, offsets, variances))
-    # The offsets, and their change with each coordinate of the two locations, are made independent from fix to fix.
-    zero = jnp.zeros_like(fixes.share)
-    columns = offsets, *(Matrix(share, zero, zero, share) for share in (1 - fixes.share, fixes.share))
-    at_each = None if diffusion is None else at_fixes(layout, diffusion, fixes.cell)
-    (offsets, earlier, later), precision, determinant = innovations(fixes, columns, variances, at_each)
-    on_earlier, on_later = earlier.T @ precision, later.T @ precision
-    terms = Evidence(
-        (on_later @ later).upper,
-        on_later @ offsets,
-        (on_earlier @ earlier).upper,
-        on_earlier @ offsets,
-        on_earlier @ later,
-        -(offsets.dot(precision @ offsets) + jnp.log(determinant)) / 2,
-    )
-    return Evidence(*by_step(layout, terms))
+    if diffusion is None:
+        surprise = Surprise.on_the_line(fixes, (offsets, *_changes(fixes.share)), variances)
+        return Evidence(*by_step(layout, _terms(surprise)))
+    return Evidence(*sums_by_step(layout, _terms, offsets, variances, at_fixes(layout, diffusion, fixes.cell), _changes))
+
+
+def _changes(share: jax.Array) -> tuple[Matrix, ...]:
+    """How the line's place at a fix changes with the locations before and after it."""
+    return tuple(Matrix(each, 0.0, 0.0, each) for each in (1 - share, share))
+
+
+def _terms(surprise: Surprise) -> Evidence:
+    offsets, earlier, later = surprise.columns
+    on_earlier, on_later = earlier.T @ surprise.precision, later.T @ surprise.precision
+    of_each = (on_later @ later).upper, on_later @ offsets, (on_earlier @ earlier).upper, on_earlier @ offsets
+    return Evidence(*of_each, on_earlier @ later, surprise.log_density)

@@ -1,7 +1,7 @@
 """Metropolis jumps of the parameters, under a likelihood from which the states or the path have been taken out.
 
 A path that the fixes leave free pins down σ far more tightly than the data do, and so do uncertain states α, and a
-path that meets every fix ψ. The jumps' sizes span the posterior's possible scales, so they need no tuning.
+path that meets every fix ψ.
 """
 
 from collections.abc import Callable, Iterable, Mapping
@@ -15,7 +15,8 @@ from ..process import Walk
 from ..tracks import MULTIPLIERS
 from .updates import CoordinatePrior, Draw, Population, accept, is_sound
 
-_LONGEST = 4.0
+_FIRST_SIZE, _LONGEST, _SCATTER = 2.0, 4.0, 0.15
+_TARGET_ACCEPTANCE = 0.33
 
 Direction = Mapping[str, float]
 
@@ -45,16 +46,31 @@ class Moves(NamedTuple):
         return cls(*(np.array(part, float)[..., None, None, None] for part in zip(*rows, strict=True)))
 
 
+class Jumps(NamedTuple):
+    """Some moves, and how many of them to try in a sweep."""
+
+    moves: Moves
+    tries: int
+
+    def first_sizes(self, steps: jax.Array) -> jax.Array:
+        """The log of each move's typical size, (move, fit, member, chain), for so many steps of each animal."""
+        return jnp.full((len(self.moves.own), *steps.shape), np.log(_FIRST_SIZE), float) - jnp.log(steps.mean()) / 4
+
+
 def jump(
     key: jax.Array,
     draw: Draw,
-    moves: Moves,
-    most: int | None,
+    jumps: Jumps,
+    log_sizes: jax.Array,
+    gain: jax.Array,
     likelihood: Callable[[Draw], jax.Array],
     prior: CoordinatePrior,
-    steps: jax.Array,
-) -> Draw:
-    """Try some moves in turn, from a random one on. `likelihood` and the number of `steps` are (fit, member, chain)."""
+) -> tuple[Draw, jax.Array]:
+    """Try some moves in turn, from a random one on. `likelihood` gives (fit, member, chain).
+
+    Also gives the moves' sizes, adapted with this gain.
+    """
+    moves, shape = jumps.moves, log_sizes.shape[1:]
 
     def pooled(values: jax.Array) -> jax.Array:
         return values.sum(1, keepdims=True)
@@ -69,36 +85,32 @@ def jump(
         common = prior.log_density(mean) - (sd / prior.variation) ** 2 / 2 + jnp.log(abs(sd))
         return own - (((draw.coordinates - mean) / sd) ** 2).sum(0) / 2, common.sum(0)
 
-    def attempt(carry: tuple[Any, ...], now: tuple[Moves, jax.Array]) -> tuple[Any, None]:
-        (old, before, common_before), (move, keys) = carry, now
+    def attempt(carry: tuple[Any, ...], now: tuple[Any, ...]) -> tuple[Any, jax.Array]:
+        (old, before, common_before), (move, log_size, (size_key, side_key, accept_key)) = carry, now
         together = move.own.any() if old.population is None else move.mean.any() | move.log_spread.any()
-
-        def variates(draw_from: Any, key: jax.Array) -> jax.Array:
-            each = draw_from(key, steps.shape)
-            return jnp.where(together, each[:, :1], each)
-
-        finest = jnp.where(together & ~move.log_spread.any(), pooled(steps), steps)
-        finest = jnp.where(together, finest[:, :1], finest)
-        size = _LONGEST * finest ** (-variates(jax.random.uniform, keys[0]) / 2) * variates(jax.random.normal, keys[1])
+        # A jump is seldom short, since that would waste the likelihood's cost; now and then it is very long.
+        lengths = jnp.minimum(jnp.exp(log_size + _SCATTER * jax.random.normal(size_key, shape) ** 3), _LONGEST)
+        size = lengths * jax.random.rademacher(side_key, shape)
         new = _moved(old, move, size)
         own, common = log_priors(new)
         after = likelihood(new) + own
         log_ratio = jnp.where(together, pooled(after - before) + common - common_before, after - before)
-        taken = jnp.where(together, accept(keys[2], log_ratio[:, :1]), accept(keys[2], log_ratio))
+        taken = accept(accept_key, log_ratio)
+        taken = jnp.where(together, taken[:, :1], taken)
 
         def kept(new: jax.Array, old: jax.Array) -> jax.Array:
             return jnp.where(taken[:, : new.shape[-2]], new, old)
 
-        return jax.tree.map(kept, (new, after, common), carry), None
+        return jax.tree.map(kept, (new, after, common), carry), taken
 
     start_key, key = jax.random.split(key)
     count = len(moves.own) - 1
-    order = 1 + (jax.random.randint(start_key, (), 0, count) + jnp.arange(min(most or count, count))) % count
-    chosen = jax.tree.map(lambda part: jnp.asarray(part)[jnp.append(0, order)], moves)
-    unknown = jnp.full_like(steps, -jnp.inf)
-    keys = jax.random.split(key, (len(order) + 1, 3))
-    drawn: Draw = jax.lax.scan(attempt, (draw, unknown, unknown[:, :1]), (chosen, keys))[0][0]
-    return drawn
+    order = jnp.append(0, 1 + (jax.random.randint(start_key, (), 0, count) + jnp.arange(min(jumps.tries, count))) % count)
+    chosen = jax.tree.map(lambda part: jnp.asarray(part)[order], (moves, log_sizes))
+    unknown = jnp.full(shape, -jnp.inf)
+    rows = *chosen, jax.random.split(key, (len(order), 3))
+    (draw, _, _), taken = jax.lax.scan(attempt, (draw, unknown, unknown[:, :1]), rows)
+    return draw, jnp.minimum(log_sizes.at[order].add(gain * (taken - _TARGET_ACCEPTANCE)), np.log(_LONGEST))
 
 
 def _moved(draw: Draw, move: Moves, size: jax.Array) -> Draw:

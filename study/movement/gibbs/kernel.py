@@ -13,9 +13,9 @@ from ..process import PAPER, MovementPriors, Process, Walk, chosen
 from ..states import filter_states, smooth_states
 from ..steps import Steps, one_before
 from .fixes import draw_gamma, draw_weights, multipliers_of, off_line, propose_gamma, standardised, summed_by
-from .jumps import Direction, Moves, jump
+from .jumps import Direction, Jumps, Moves, jump
 from .layout import Fixes, Layout
-from .path import Hidden, Path, integrated_likelihood, processes, redraw
+from .path import Hidden, Path, processes, redraw, without_detours, without_path
 from .updates import (
     LONGEST_STEP,
     CoordinatePrior,
@@ -32,7 +32,8 @@ from .updates import (
 )
 
 _TARGET_ACCEPTANCE = 0.8
-_JUMPS_OVER_STATES, _JUMPS_OVER_PATHS = 4, 3  # in a roaming sweep
+import os
+_TRIES = dict(zip(("states","detours","paths"), map(int,os.environ.get("TR","4,4,2").split(","))))
 
 
 class GibbsState(NamedTuple):
@@ -42,6 +43,7 @@ class GibbsState(NamedTuple):
     """(row, lane) for each state but the last, given the parameters and path of the sweep before"""
     step_sizes: tuple[Any, ...]
     """Of the Hamiltonian moves: that of the coordinates, then that of the population if there is one"""
+    jump_sizes: dict[str, Any]
     warmup_left: Any
     """(fit, 1, 1)"""
     key: Any
@@ -84,15 +86,17 @@ class GibbsKernel:
             detours, squares = jax.tree.map(jnp.zeros_like, fixes.seen), 2 * layout.of_steps["knots"] * diffusion
             path = path._replace(detours=detours, detour_squares=squares, states=zeros, diffusion=diffusion)
         step_sizes = tuple(jnp.full(shape, LONGEST_STEP / 2, float) for shape in sizes)
+        steps = layout.by_fit(layout.total(layout.depth > 0))
+        jump_sizes = {name: jumps.first_sizes(steps) for name, jumps in self._jumps(draw).items()}
         chances = [zeros] * (self.walk.states - 1)
-        return GibbsState(draw, path, chances, step_sizes, jnp.full(log_step.shape, warmup, int), key)
+        return GibbsState(draw, path, chances, step_sizes, jump_sizes, jnp.full(log_step.shape, warmup, int), key)
 
     def sample(self, state: GibbsState, layout: Layout) -> GibbsState:
         """One sweep: the states, the parameters, the error weights with ψ, and the path."""
-        key, state_key, parameter_key, fix_key, path_key, weight_key, *jump_keys = jax.random.split(state.key, 8)
+        key, state_key, parameter_key, fix_key, path_key, weight_key, *jump_keys = jax.random.split(state.key, 9)
         steps, df = state.path.steps(layout), getattr(self.priors, "step_df", None)
         if self.walk.roaming:
-            state = state._replace(draw=self._jump_over_states(jump_keys[0], state.draw, layout, steps))
+            state = self._jump(jump_keys[0], state, layout, "states", partial(self._over_states, layout, steps))
 
         process = layout.by_row(processes(self.walk, layout, state.draw.coordinates))
         transitions, uniforms = steps.transitions(process), jax.random.uniform(state_key, steps.depth.shape, "float32")
@@ -105,9 +109,11 @@ class GibbsKernel:
         state = self._update_parameters(parameter_key, state, layout, sums, steps, states)
         if layout.fixes is not None:
             state = self._update_errors(fix_key, state, layout, layout.fixes)
+            given = self.walk, layout, state.path, hidden, sums
+            if self.walk.roaming:
+                state = self._jump(jump_keys[1], state, layout, "detours", partial(without_detours, *given))
             if self.thorough:
-                likelihood = partial(integrated_likelihood, self.walk, layout, state.path, hidden, sums)
-                state = state._replace(draw=self._jump_over_paths(jump_keys[1], state.draw, layout, likelihood))
+                state = self._jump(jump_keys[2], state, layout, "paths", partial(without_path, *given))
             state = state._replace(path=redraw(path_key, self.walk, df, layout, state.path, hidden, state.draw))
         return state._replace(chances=chances[:-1], warmup_left=state.warmup_left - 1, key=key)
 
@@ -137,10 +143,8 @@ class GibbsKernel:
                 together_key, population, coordinates, likelihood, each, prior, state.step_sizes[1]
             )
             outcomes.append(accepted)
-        # The step sizes adapt during warm-up only, and ever more gently as it ends.
-        gain = jnp.where(state.warmup_left > 0, jnp.minimum(state.warmup_left / 400 + 0.03, 0.2), 0)
         sizes = tuple(
-            jnp.minimum(size * (1 + gain * (accepted - _TARGET_ACCEPTANCE)), LONGEST_STEP)
+            jnp.minimum(size * (1 + _gain(state) * (accepted - _TARGET_ACCEPTANCE)), LONGEST_STEP)
             for size, accepted in zip(state.step_sizes, outcomes, strict=True)
         )
         return state._replace(draw=Draw(coordinates, population, psi), step_sizes=sizes)
@@ -164,39 +168,44 @@ class GibbsKernel:
             )
         return state._replace(draw=state.draw._replace(psi=psi), path=path._replace(weights=weights))
 
-    def _jump_over_states(self, key: jax.Array, draw: Draw, layout: Layout, steps: Steps) -> Draw:
-        """With the states and the steps' weights summed out. They must be drawn next."""
+    def _over_states(self, layout: Layout, steps: Steps, draw: Draw) -> jax.Array:
+        """The likelihood with the states and the steps' weights summed out."""
+        own = processes(self.walk, layout, draw.coordinates)
+        process, df = layout.by_row(own), getattr(self.priors, "step_df", None)
+        log_totals = filter_states(steps.log_likelihoods(process, df), steps.transitions(process))[1]
+        log_scale = own.log_scale(layout.total(steps.depth > 0), layout.total(steps.knots))
+        return layout.by_fit(layout.total(log_totals) + log_scale)
 
-        def likelihood(draw: Draw) -> jax.Array:
-            own = processes(self.walk, layout, draw.coordinates)
-            process, df = layout.by_row(own), getattr(self.priors, "step_df", None)
-            log_totals = filter_states(steps.log_likelihoods(process, df), steps.transitions(process))[1]
-            return layout.by_fit(layout.total(log_totals) + own.log_scale(count, knots))
+    def _jump(self, key: jax.Array, state: GibbsState, layout: Layout, over: str, likelihood: Any) -> GibbsState:
+        """What the likelihood leaves out must be drawn next."""
+        jumps, gain = self._jumps(state.draw)[over], 3 * _gain(state)
+        draw, sizes = jump(key, state.draw, jumps, state.jump_sizes[over], gain, likelihood, self._prior(layout))
+        return state._replace(draw=draw, jump_sizes=state.jump_sizes | {over: sizes})
 
-        count, knots = layout.total(layout.depth > 0), layout.total(steps.knots)
-        directions = [*self._scales(), *self._directions("gamma", "alpha", "slope")]
-        moves = Moves.along(self.walk, directions, self.hierarchical)
-        return jump(key, draw, moves, _JUMPS_OVER_STATES, likelihood, self._prior(layout), layout.by_fit(count))
-
-    def _jump_over_paths(self, key: jax.Array, draw: Draw, layout: Layout, likelihood: Any) -> Draw:
-        """With the path and its detours integrated out. They must be drawn next."""
-        directions = [*self._directions("gamma", "theta", "rho"), *({name: 1} for name in self.multipliers)]
-        if self.walk.roaming:
-            directions += [*self._scales(), {"sigma_x": 0.5, "sigma_y": -0.5}]
-        else:
-            directions += self._directions("sigma")
-        moves = Moves.along(self.walk, directions, self.hierarchical and self.walk.roaming, len(draw.psi))
-        most, count = _JUMPS_OVER_PATHS if self.walk.roaming else None, layout.by_fit(layout.total(layout.depth > 0))
-        return jump(key, draw, moves, most, likelihood, self._prior(layout), count)
+    def _jumps(self, draw: Draw) -> dict[str, Jumps]:
+        """By what their likelihood leaves out."""
+        if not self.thorough:
+            return {}
+        of_errors: list[Direction] = [{name: 1} for name in self.multipliers]
+        if not self.walk.roaming:
+            moves = Moves.along(self.walk, self._directions("gamma", "theta", "rho", "sigma") + of_errors, False, 1)
+            return {"paths": Jumps(moves, len(moves.own))}
+        # The noise of all the states, of the first alone, and of the steps but not of the detours.
+        both = {"sigma_x": 0.5, "sigma_y": 0.5}
+        first, of_steps = both | {"size2": -1.0}, both | {"wander": -0.55}
+        directions = {
+            "states": [both, first, *self._directions("size", "gamma", "alpha", "slope")],
+            "detours": [*of_errors, *of_errors, both, *self._directions("size", "wander")],
+            "paths": [*of_errors, of_steps, {"sigma_x": 0.5, "sigma_y": -0.5}, *self._directions("size", "gamma", "theta", "rho")],
+        }
+        return {
+            over: Jumps(Moves.along(self.walk, each, self.hierarchical, len(draw.psi)), _TRIES[over])
+            for over, each in directions.items()
+        }
 
     def _directions(self, *kinds: str) -> list[Direction]:
         units = zip(self.walk.names, self.walk.units, strict=True)
         return [{name: unit} for name, unit in units if name.startswith(kinds)]
-
-    def _scales(self) -> list[Direction]:
-        """The noise of all states, of the first alone, and of the steps but not the detours; and each by itself."""
-        both = {"sigma_x": 0.5, "sigma_y": 0.5}
-        return [both, both | {"size2": -0.6}, both | {"wander": -0.55}, *self._directions("size", "wander")]
 
     def _pooled(self, values: jax.Array) -> jax.Array:
         """Summed over the members of a fit that share their parameters."""
@@ -205,6 +214,11 @@ class GibbsKernel:
     def _prior(self, layout: Layout) -> CoordinatePrior:
         log_step = layout.log_step.reshape(-1, layout.members, 1).mean(1, keepdims=True)
         return CoordinatePrior(self.walk, self.priors, log_step)
+
+
+def _gain(state: GibbsState) -> jax.Array:
+    """The sizes of moves adapt during warm-up only, and ever more gently as it ends."""
+    return jnp.where(state.warmup_left > 0, jnp.minimum(state.warmup_left / 400 + 0.03, 0.2), 0)
 
 
 def _lanes(steps: Steps) -> dict[str, Any]:

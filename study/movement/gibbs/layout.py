@@ -18,7 +18,8 @@ from ..tracks import Tracks
 
 _BLOCK = 16
 _COLUMN_COUNTS = (1, 2, 4, 6, 8, 10, 12, 16)  # even numbers of four chains fill the vectors
-_MOST_COLUMNS_OF_FIXES = 32
+import os
+_MOST_COLUMNS_OF_FIXES = int(os.environ.get("C",8))
 _WINDOWS = (5, 3, 9, 15)  # of the running medians that roaming chains start from
 _ROW_COST = 1.5  # the fixed cost of a row, in columns
 
@@ -35,13 +36,20 @@ class Fixes:
     """The direction of the error's first axis"""
     share: Any = None
     """Of the location at or after the fix"""
-    bridge: Bridge | None = None
     cell: Any = None
     """(row × column,) that location's row × columns + column; out of range in padding"""
     group: Vector | None = None
     """(row × column,) for each axis, its multiplier × animals + animal; likewise"""
     count: Any = None
     """(group, 1) the number of axes"""
+    bridge: Bridge | None = None
+    """When roaming, as are the rest"""
+    follows: Any = None
+    """Whether the fix before is in the same step"""
+    tier: Any = None
+    """(row,) see `_in_tiers`"""
+    place: Any = None
+    """For each cell of the locations, its step's tier × columns + column; -1 if it has no fix"""
 
 
 @jax.tree_util.register_dataclass
@@ -123,20 +131,6 @@ class Grid:
         rows = np.arange(len(first)) + (row - starts).repeat(lengths)
         return cls(shape, block, rows * shape[1] + column.repeat(lengths))
 
-    @classmethod
-    def of_fixes(cls, later: np.ndarray) -> Grid:
-        """The fixes of each step, known by the location that ends it, run down one column.
-
-        The shape depends little on their times, since each new one costs a compilation.
-        """
-        starts = np.searchsorted(later, later)
-        spare = max(_BLOCK, 2 ** int(np.bincount(later).max() - 1).bit_length())
-        columns = int(np.clip(len(later) // (4 * spare), 1, _MOST_COLUMNS_OF_FIXES))
-        height = -(-len(later) // columns)
-        column = starts // height
-        rows = np.arange(len(later)) - np.searchsorted(column, column)
-        return cls((height + spare * (columns > 1), columns), 1, rows * columns + column)
-
     def spread(self, values: np.ndarray, padding: float = 0) -> np.ndarray:
         """From (location, chain) to (row, lane)."""
         grid = np.full((self.shape[0] * self.shape[1], values.shape[1]), padding, values.dtype)
@@ -150,10 +144,7 @@ class Grid:
 
 def pack(tracks: Tracks, members: int, chains: int, roaming: bool = False) -> tuple[Layout, Grid, Grid]:
     """Lay out NumPy tracks, of which each fit takes `members` consecutive animals. Grids are of locations and fixes."""
-    grid, count = Grid.of(tracks.first), len(tracks.fixes)
-    of_fixes = grid if tracks.time is None else Grid((1, count), 1, np.arange(count))
-    if roaming:
-        of_fixes = Grid.of_fixes(tracks.interpolation()[0])
+    grid = Grid.of(tracks.first)
 
     def lanes(values: np.ndarray, padding: float = 0) -> np.ndarray:
         return grid.spread(_for_chains(values, chains), padding)
@@ -171,13 +162,36 @@ def pack(tracks: Tracks, members: int, chains: int, roaming: bool = False) -> tu
     else:
         starts = tracks.rough_path()[..., None].repeat(chains, axis=-1)
     start = Vector(grid.spread(starts[:, 0]), grid.spread(starts[:, 1]))
-    fixes = None if tracks.scale is None else _packed_fixes(tracks, grid, of_fixes, chains, roaming)
+    fixes, of_fixes = (None, grid) if tracks.scale is None else _packed_fixes(tracks, grid, chains, roaming)
     owner = grid.spread(tracks.animal[:, None])[:: grid.block].astype(np.int32)
     depth = lanes(tracks.depth().astype(np.int32), -1)
     return Layout(start, depth, of_steps, owner, np.log(tracks.step_length), fixes, members), grid, of_fixes
 
 
-def _packed_fixes(tracks: Tracks, of_locations: Grid, grid: Grid, chains: int, roaming: bool) -> Fixes:
+def _in_tiers(later: np.ndarray, locations: int) -> tuple[Grid, np.ndarray, np.ndarray]:
+    """A grid of fixes, each row's tier, and each location's tier × columns + column.
+
+    A tier is some steps side by side, with about as many fixes each, that all end on its last row. The grid's shape
+    depends little on the fixes' times, since each new one costs a compilation.
+    """
+    counts = np.bincount(later, minlength=locations)
+    spare = max(_BLOCK, 2 ** int(counts.max() - 1).bit_length())
+    columns = int(np.clip(len(later) // (8 * spare), 1, _MOST_COLUMNS_OF_FIXES))
+    order = np.argsort(-counts, kind="stable")
+    place, heights = np.argsort(order), counts[order][::columns]
+    tier, column = np.divmod(place[later], columns)
+    rows = heights.cumsum()[tier] - (counts.cumsum()[later] - np.arange(len(later)))
+    grid = Grid((len(later) // columns + spare * (columns > 1), columns), 1, rows * columns + column)
+    tiers = np.searchsorted(heights.cumsum(), np.arange(grid.shape[0]), side="right")
+    return grid, tiers.astype(np.int32), place.astype(np.int32)
+
+
+def _packed_fixes(tracks: Tracks, of_locations: Grid, chains: int, roaming: bool) -> tuple[Fixes, Grid]:
+    count = len(tracks.fixes)
+    grid = of_locations if tracks.time is None else Grid((1, count), 1, np.arange(count))
+    if roaming:
+        grid, tiers, places = _in_tiers(tracks.interpolation()[0], len(tracks.first))
+
     def lanes(values: np.ndarray, padding: float = 0) -> np.ndarray:
         return grid.spread(_for_chains(values, chains), padding)
 
@@ -190,18 +204,23 @@ def _packed_fixes(tracks: Tracks, of_locations: Grid, grid: Grid, chains: int, r
     df = None if tracks.df is None else pair(tracks.df.astype(np.float32), 1)
     fixes = Fixes(pair(tracks.fixes, 0), pair(tracks.scale, 1), df)
     if tracks.time is None:
-        return fixes
+        return fixes, grid
     (later, share), animals = tracks.interpolation(), len(tracks.step_length)
     group = tracks.animal[later, None] + animals * (np.zeros(2, int) if tracks.kind is None else tracks.kind)
+    if roaming:
+        follows = lanes(1.0 * (np.diff(later, prepend=-1) == 0))
+        places = np.where(np.isin(np.arange(len(places)), later), places, -1)
+        place = of_locations.spread(places[:, None], -1).ravel()
+        bridge = Bridge(*map(lanes, Bridge.at(tracks.time)))
+        fixes = replace(fixes, bridge=bridge, follows=follows, tier=tiers, place=place)
     return replace(
         fixes,
         axis=None if tracks.angle is None else Vector(lanes(np.cos(tracks.angle), 1), lanes(np.sin(tracks.angle))),
         share=lanes(share),
-        bridge=Bridge(*map(lanes, Bridge.at(tracks.time))) if roaming else None,
         cell=index(of_locations.cells[later]),
         group=Vector(*map(index, group.T)),
         count=np.bincount(group.ravel(), minlength=animals * len(tracks.multipliers))[:, None],
-    )
+    ), grid
 
 
 def _for_chains(values: np.ndarray, chains: int) -> np.ndarray:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from ..plane import Vector
 from ..process import Process, Walk, chosen
 from ..steps import Steps
-from .detours import draw_detours
+from .detours import draw_detours, log_densities
 from .fixes import at_fixes, by_step, error_variances, gather_evidence, off_line, propose_gamma
 from .layout import Fixes, Layout
 from .locations import PathRow, RowAt, draw_shift, eliminate
@@ -60,10 +60,7 @@ def conditional(walk: Walk, layout: Layout, path: Path, hidden: Hidden, draw: Dr
     """The Gaussian distribution of the locations, with any detours integrated out."""
     fixes, steps, process = layout.fixes, path.steps(layout), processes(walk, layout, draw.coordinates)
     assert fixes is not None
-    sharpness = diffusion = None
-    if walk.roaming:
-        sharpness = hidden.weights * steps.shrink / chosen(hidden.states, layout.by_row(process.sizes)) ** 2
-        diffusion = layout.by_row(process.wandering) / sharpness
+    sharpness, diffusion = _sharpness(layout, process, hidden) if walk.roaming else (None, None)
     variances = error_variances(layout, fixes, draw.psi, path.weights)
     evidence = gather_evidence(layout, fixes, off_line(layout, fixes, path.locations), variances, diffusion)
     blocks, by_row = layout.by_block(process), (layout.depth, hidden.states, *steps[1:3], evidence, sharpness)
@@ -75,15 +72,35 @@ def conditional(walk: Walk, layout: Layout, path: Path, hidden: Hidden, draw: Dr
     return Conditional(row_at, evidence.log_density, diffusion)
 
 
-def integrated_likelihood(walk: Walk, layout: Layout, path: Path, hidden: Hidden, sums: Sums, draw: Draw) -> jax.Array:
-    """The log density of the states and fixes given the weights, up to a constant: (fit, member, chain).
+def _sharpness(layout: Layout, process: Process, hidden: Hidden) -> tuple[jax.Array, jax.Array]:
+    """The factor of Σ⁻¹ in the precision of each step's noise, and its diffusion."""
+    sizes = chosen(hidden.states, layout.by_row(process.sizes))
+    sharpness = hidden.weights * layout.of_steps.get("shrink", 1) / sizes**2
+    return sharpness, layout.by_row(process.wandering) / sharpness
+
+
+def without_detours(walk: Walk, layout: Layout, path: Path, hidden: Hidden, sums: Sums, draw: Draw) -> jax.Array:
+    """The log density of the locations, states and fixes given the weights, up to a constant: (fit, member, chain).
 
     Covariates are left out, so it is no guide to the parameters of switching.
     """
+    fixes, process = layout.fixes, processes(walk, layout, draw.coordinates)
+    assert fixes is not None
+    diffusion = at_fixes(layout, _sharpness(layout, process, hidden)[1], fixes.cell)
+    variances = error_variances(layout, fixes, draw.psi, path.weights)
+    of_fixes = log_densities(layout, off_line(layout, fixes, path.locations), variances, diffusion)
+    return _of_steps(walk, draw, sums) + layout.by_fit(layout.total(of_fixes))
+
+
+def without_path(walk: Walk, layout: Layout, path: Path, hidden: Hidden, sums: Sums, draw: Draw) -> jax.Array:
+    """Likewise, with the locations integrated out too."""
     given = conditional(walk, layout, path, hidden, draw)
     log_density = layout.total(eliminate(given.row_at, layout.depth.shape).log_volume + given.log_density)
-    of_steps = [part._replace(knots=0.0, detour_squares=0.0) for part in sums]
-    return log_likelihood(walk, draw.coordinates, of_steps) + layout.by_fit(log_density)
+    return _of_steps(walk, draw, sums) + layout.by_fit(log_density)
+
+
+def _of_steps(walk: Walk, draw: Draw, sums: Sums) -> jax.Array:
+    return log_likelihood(walk, draw.coordinates, [part._replace(knots=0.0, detour_squares=0.0) for part in sums])
 
 
 def redraw(key: jax.Array, walk: Walk, df: Any, layout: Layout, path: Path, hidden: Hidden, draw: Draw) -> Path:
@@ -101,7 +118,7 @@ def redraw(key: jax.Array, walk: Walk, df: Any, layout: Layout, path: Path, hidd
     transitions = path.steps(layout).transitions(layout.by_row(processes(walk, layout, draw.coordinates)))
     following, after = jax.tree.map(lambda rows: jnp.roll(rows, -1, axis=0), (hidden.states, transitions))
     leaving = [chosen(following, row) for row in after]
-    bar = jax.random.uniform(bar_key, shape, jnp.float32) / odds
+    bar = (1 - jax.random.uniform(bar_key, shape, jnp.float32)) / odds  # never 0, which would let anything pass
     bar *= chosen(hidden.states, leaving) / chosen(other.states, leaving)
     bars = [bar * chosen(hidden.states, row) / chosen(other.states, row) for row in transitions]
     normals = Vector(*(jax.random.normal(key, shape, jnp.float32) for key in keys[:2]))
