@@ -60,9 +60,9 @@ class Switching:
         owner = 0 if self.pooling == "joint" else tracks.animal
         process = jax.tree.map(lambda array: array[owner], walk.process_at(coordinates))
 
-        df, transitions = getattr(priors, "step_df", None), steps.transitions(process)
-        filtered, log_totals = filter_states(steps.log_likelihoods(process, df), transitions)
-        numpyro.factor("walk", (log_totals + process.log_scale(steps.depth > 0, steps.knots)).sum())
+        transitions, log_scale = steps.transitions(process), process.log_scale(steps.depth > 0, steps.knots)
+        filtered, log_totals = filter_states(steps.log_likelihoods(process, priors.tails), transitions)
+        numpyro.factor("walk", (log_totals + steps.log_wandering(process, priors.tails) + log_scale).sum())
         state = sum(number * chance for number, chance in enumerate(smooth_states(filtered, transitions)[0], 1))
         # No step leads to a segment's first location, so it is given the first step's state.
         numpyro.deterministic("state", jnp.where(tracks.first, jnp.roll(state, -1), state).reshape(shape))
@@ -84,9 +84,10 @@ class Switching:
             logit(numpyro.sample("bounded", beta.to_event(), infer={"start": expit(walk.start[: len(a), None])})),
             numpyro.sample("log_sigma", normal.expand((2, len(centre))).to_event(), infer={"start": centre}),
         ]
-        if walk.terms:
-            slopes = dist.Normal(0, priors.slope_sd).expand((len(walk.unbounded) - 2, len(centre)))
-            parts.append(numpyro.sample("slopes", slopes.to_event()))
+        if walk.roaming:
+            means, sds = walk.normal_priors(priors)[:, 2:, None]
+            normal = dist.Normal(means, sds).expand((len(means), len(centre)))
+            parts.append(numpyro.sample("wander_and_slopes", normal.to_event(), infer={"start": means}))
         coordinates = jnp.concatenate(parts)
         if self.pooling != "hierarchical":
             return coordinates

@@ -1,7 +1,7 @@
 """The movement parameters, their priors, and the switching random walk that they define (equations 1 to 5).
 
 The parameters have unbounded coordinates, stacked on a leading axis: the logits of the bounded ones within their
-ranges, then log σx and log σy, then the slopes of any covariates. Animals vary normally in these coordinates.
+ranges, then the logs of σx, σy and `wander`, then the slopes of any covariates. Animals vary normally in these coordinates.
 """
 
 from collections.abc import Iterator, Sequence
@@ -19,6 +19,14 @@ from .plane import Matrix, Vector
 
 # Unchecked, the last state shrinks to fit the spells in which an animal lies still, and takes no other part.
 _LEAST_SEARCH, _LEAST_REST = 0.2, 0.1
+_Tails = Annotated[float, Range(at_least=2, at_most=1000)]
+
+
+class Weights(NamedTuple):
+    """A roaming step has two, each Gamma(ν/2, ν/2). They divide the variance of its noise, and of its detours."""
+
+    step: Any
+    wander: Any
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,6 +48,11 @@ class MovementPriors:
     log_psi_sd: Positive = 1.5
     variation_scale: Positive = 1.0
 
+    @property
+    def tails(self) -> Weights | None:
+        """The degrees of freedom of the weights."""
+        return None
+
 
 @dataclass(frozen=True, kw_only=True)
 class RoamingPriors(MovementPriors):
@@ -48,16 +61,21 @@ class RoamingPriors(MovementPriors):
     ratio_a: Positive = 2.0
     ratio_b: Positive = 2.0
     theta2_shape: Positive = 20.0
-    alpha11_a: Positive = 6.0
-    alpha21_b: Positive = 6.0
+    alpha11_a: Positive = 9.0
+    alpha21_b: Positive = 9.0
     size2_a: Positive = 1.5
     size2_b: Positive = 3.0
     size3_a: Positive = 1.5
     size3_b: Positive = 4.0
-    wander_a: Positive = 4.0
-    wander_b: Positive = 50.0
+    wander_median: Positive = 0.7
+    log_wander_sd: Positive = 0.5
     slope_sd: Positive = 1.0
-    step_df: Annotated[float, Range(at_least=2, at_most=1000)] = 4.0
+    step_df: _Tails = 8.0
+    wander_df: _Tails = 3.0
+
+    @property
+    def tails(self) -> Weights:
+        return Weights(self.step_df, self.wander_df)
 
 
 class Bounded(NamedTuple):
@@ -90,7 +108,7 @@ class Process(NamedTuple):
     sizes: tuple[Any, ...] | None = None
     """Of each state's noise, relative to the first's"""
     wandering: Any = None
-    """The variance that Brownian motion gains in a step whose noise is Σ"""
+    """The variance that Brownian motion gains in a step of weight 1"""
     slopes: tuple[Any, ...] = ()
     """For each ordered pair of states, one for each covariate"""
 
@@ -171,7 +189,6 @@ class Walk:
             table["size2"] = _bounded(_LEAST_SEARCH, 2, "size2", 0.5, -2)
             if self.states > 2:
                 table["size3"] = _bounded(_LEAST_REST, 1, "size3", 0.5, -1.2)
-            table["wander"] = _bounded(0, 10, "wander", 0.5, -2.6)
         return table
 
     @cached_property
@@ -181,11 +198,14 @@ class Walk:
 
     @cached_property
     def names(self) -> tuple[str, ...]:
-        return (*self.bounded, "sigma_x", "sigma_y", *(name for names in self.slopes for name in names))
+        return (*self.bounded, *self.positive, *(name for names in self.slopes for name in names))
+
+    @property
+    def positive(self) -> tuple[str, ...]:
+        return ("sigma_x", "sigma_y", "wander")[: 2 + self.roaming]
 
     @property
     def log_sigma(self) -> slice:
-        """The coordinates between the logits and the slopes."""
         return slice(len(self.bounded), len(self.bounded) + 2)
 
     @property
@@ -196,17 +216,21 @@ class Walk:
     @property
     def start(self) -> np.ndarray:
         """Plausible coordinates, with σ in units of the typical step."""
-        logits = [each.start for each in self.bounded.values()]
-        return np.array([*logits, -0.5, -0.5, *[0] * (len(self.names) - len(logits) - 2)])
+        others = [-0.5 * (name in self.positive) for name in self.unbounded]
+        return np.array([*(each.start for each in self.bounded.values()), *others])
 
     def beta_shapes(self, priors: MovementPriors) -> np.ndarray:
         """(2, bounded coordinate)"""
         shapes = (each.shapes for each in self.bounded.values())
         return np.array([[sum(getattr(priors, name) for name in names) for names in both] for both in shapes]).T
 
-    def normal_sds(self, priors: Any) -> np.ndarray:
-        """Of the priors of the coordinates that are not bounded."""
-        return np.array([priors.slope_sd if "slope" in name else priors.log_sigma_sd for name in self.unbounded])
+    def normal_priors(self, priors: Any) -> np.ndarray:
+        """(2, unbounded coordinate) means and SDs, with σ in units of the typical step."""
+        rows = [(0, priors.log_sigma_sd)] * 2
+        if self.roaming:
+            rows += [(np.log(priors.wander_median), priors.log_wander_sd)]
+            rows += [(0, priors.slope_sd)] * (len(self.unbounded) - len(rows))
+        return np.array(rows).T
 
     @property
     def unbounded(self) -> tuple[str, ...]:
@@ -218,15 +242,16 @@ class Walk:
         places = 1 / (1 + exp(-coordinates[: len(self.bounded)]))
         for (name, bounds), place in zip(self.bounded.items(), places, strict=True):
             named[name] = (bounds.low + (bounds.high - bounds.low) * place) * _whole(name, named)
-        unbounded = *exp(coordinates[self.log_sigma]), *coordinates[self.log_sigma.stop :]
-        return named | dict(zip(self.unbounded, unbounded, strict=True))
+        for name, value in zip(self.unbounded, coordinates[len(self.bounded) :], strict=True):
+            named[name] = exp(value) if name in self.positive else value
+        return named
 
     def coordinates_of(self, **named: Any) -> jax.Array:
         """The inverse of `parameters_at`."""
         bounded = self.bounded.items()
         places = [(named[name] / _whole(name, named) - each.low) / (each.high - each.low) for name, each in bounded]
-        sigma, slopes = jnp.array([named["sigma_x"], named["sigma_y"]]), self.unbounded[2:]
-        return jnp.array([*jax.scipy.special.logit(jnp.array(places)), *jnp.log(sigma), *map(named.get, slopes)])
+        others = (jnp.log(named[name]) if name in self.positive else named[name] for name in self.unbounded)
+        return jnp.array([*jax.scipy.special.logit(jnp.array(places)), *others])
 
     def process_at(self, coordinates: jax.Array) -> Process:
         named, states = self.parameters_at(coordinates), range(1, self.states + 1)

@@ -16,7 +16,7 @@ from ..io.arguments import Positive, Range
 from .argos import ARGOS, USUAL_SHARES
 from .model import Switching
 from .plane import Matrix, Vector
-from .process import PAPER, Process, RoamingPriors, Walk, chosen
+from .process import PAPER, Process, Walk, Weights, chosen
 from .states import drawn_state
 from .steps import Bridge
 from .tracks import MULTIPLIERS, Tracks, interpolated
@@ -111,7 +111,7 @@ def check(
 
 
 def simulate_paths(
-    key: jax.Array, process: Process, n_locations: int, covariates: Any = None, df: float = RoamingPriors.step_df
+    key: jax.Array, process: Process, n_locations: int, covariates: Any = None, tails: Weights | None = None
 ) -> tuple[jax.Array, jax.Array, jax.Array | None]:
     """Paths from the origin, (track, location, 2), their states from 1, and when roaming each step's diffusion.
 
@@ -121,31 +121,33 @@ def simulate_paths(
 
     def move(before: tuple[Any, ...], now: tuple[Any, ...]) -> tuple[Any, Any]:
         location, step, state = before
-        continues, uniform, normal, spread, covariates = now
+        continues, uniform, normal, weight, covariates = now
         state = drawn_state(chosen(state, process.transitions(continues, covariates)), uniform)
-        size = 1.0 if process.sizes is None else spread * chosen(state, process.sizes)
+        size = 1.0 if process.sizes is None else chosen(state, process.sizes) / jnp.sqrt(weight)
         step = process.turn(state) @ step + root @ Vector(*normal) * size
-        return (location + step, step, state), (location + step, state, size)
+        return (location + step, step, state), (location + step, state)
 
     state_key, step_key = jax.random.split(key)
     zero = jnp.zeros_like(root.xx)
     shape = n_locations - 1, len(zero)
+    weights = Weights(None, None)
+    if tails is not None:
+        keys = jax.random.split(jax.random.fold_in(key, 0))
+        weights = Weights(*(jax.random.gamma(own, df / 2, shape) * 2 / df for own, df in zip(keys, tails, strict=True)))
     noise = (
         np.arange(n_locations - 1) > 0,
         jax.random.uniform(state_key, shape),
         jax.random.normal(step_key, (n_locations - 1, 2, len(zero))),
-        None
-        if process.sizes is None
-        else (jax.random.gamma(jax.random.fold_in(key, 0), df / 2, shape) * 2 / df) ** -0.5,
+        weights.step,
         () if covariates is None else tuple(covariates[:, 1:].T),
     )
-    _, (path, states, sizes) = jax.lax.scan(move, (Vector(zero, zero), Vector(zero, zero), zero), noise)
+    _, (path, states) = jax.lax.scan(move, (Vector(zero, zero), Vector(zero, zero), zero), noise)
     locations = jnp.pad(jnp.stack([path.x.T, path.y.T], axis=-1), ((0, 0), (1, 0), (0, 0)))
 
     def by_location(steps: jax.Array) -> jax.Array:
         return jnp.pad(steps.T, ((0, 0), (1, 0)), mode="edge")
 
-    diffusion = None if process.wandering is None else by_location(sizes**2 * process.wandering)
+    diffusion = None if tails is None else by_location(process.wandering / weights.wander)
     return locations, 1 + by_location(states).astype(int), diffusion
 
 
@@ -199,9 +201,9 @@ def from_prior(model: Switching, key: jax.Array, data: Data, **priors: float) ->
     multipliers = {name: trace[name]["value"] for name in MULTIPLIERS if name in trace}
     walk, (animals, locations) = model.walk(Tracks(**data)), data["animal"].shape
     coordinates = walk.coordinates_of(**{name: jnp.broadcast_to(truth[name], animals) for name in walk.names})
-    df = priors.get("step_df", RoamingPriors.step_df)
+    tails = model.priors(**priors).tails
     path, state, diffusion = simulate_paths(
-        path_key, walk.process_at(coordinates), locations, data.get("covariates"), df
+        path_key, walk.process_at(coordinates), locations, data.get("covariates"), tails
     )
     del truth["state"]  # the engine keeps only the mean of its draws, so it has no rank
     psi = (

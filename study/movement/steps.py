@@ -1,7 +1,7 @@
 """What a path's steps say about their states, and how an animal strays from the straight line within a step.
 
-When roaming, step t has a weight λ ~ Gamma(ν/2, ν/2). Its noise is N(0, Σ size²/λ), and within it the animal follows a
-Brownian bridge whose variance has the same factor. Its detour is its distance from the straight line.
+When roaming, a step's noise is N(0, Σ size² / weight), and within it the animal follows a Brownian bridge. Its detour
+is its distance from the straight line. Detours do not depend on the state: where fixes are dense they would decide it.
 """
 
 from typing import Any, NamedTuple
@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 
 from .plane import Vector
-from .process import Process
+from .process import Process, Weights, chosen
 
 _INSTANT = 1e-9  # of a step
 
@@ -63,28 +63,33 @@ class Steps(NamedTuple):
         step = (path - one_before(path)) * (depth > 0)
         return cls(depth, step, one_before(step) * (depth > 0), **others)
 
-    @property
-    def dimensions(self) -> Any:
-        """The number of normal variates that share the step's weight."""
-        return 2.0 * (self.depth > 0) + 2 * self.knots
-
     def transitions(self, process: Process) -> list[list[Any]]:
         return process.transitions(self.depth > 1, self.covariates)
 
     def squares(self, process: Process, state: Any) -> Any:
-        """Of those variates, standardised for a state of size 1 and a weight of 1."""
+        """Of the step's noise in the given state, standardised for a weight of 1."""
         squares = process.squares(state, self.step, self.previous)
-        return squares if process.sizes is None else (squares + self.detour_squares / process.wandering) * self.shrink
+        return squares if process.sizes is None else squares * self.shrink / chosen(state, process.sizes) ** 2
 
-    def log_likelihoods(self, process: Process, df: float | None) -> list[Any]:
-        """In each state, with the weight integrated out, less `Process.log_scale` and a constant."""
+    def wander_squares(self, process: Process) -> Any:
+        """Likewise, of the detours' noise."""
+        return self.detour_squares * self.shrink / process.wandering
+
+    def log_likelihoods(self, process: Process, tails: Weights | None) -> list[Any]:
+        """Of the step in each state, with its weight integrated out, less `Process.log_scale` and a constant."""
         squares = [self.squares(process, state) for state in range(len(process.turns))]
-        if process.sizes is None or df is None:
+        if process.sizes is None or tails is None:
             return [-each / 2 for each in squares]
         return [
-            df * jnp.log(size) - (df + self.dimensions) / 2 * jnp.log(df * size**2 + each)
+            -(self.depth > 0).astype(float) * (2 * jnp.log(size) + (tails.step / 2 + 1) * jnp.log(tails.step + each))
             for size, each in zip(process.sizes, squares, strict=True)
         ]
+
+    def log_wandering(self, process: Process, tails: Weights | None) -> Any:
+        """Likewise, of its detours."""
+        if tails is None:
+            return 0.0
+        return -(tails.wander / 2 + self.knots) * jnp.log(tails.wander + self.wander_squares(process))
 
 
 def one_before(rows: Any) -> Any:

@@ -24,7 +24,9 @@ class Surprise(NamedTuple):
     @classmethod
     def on_the_line(cls, fixes: Fixes, columns: Any, variances: Vector) -> Surprise:
         """Where there are no detours."""
-        return cls(columns, _covariance(fixes.axis, Vector(1 / variances.x, 1 / variances.y)), variances.x * variances.y)
+        return cls(
+            columns, _covariance(fixes.axis, Vector(1 / variances.x, 1 / variances.y)), variances.x * variances.y
+        )
 
     @property
     def log_density(self) -> Any:
@@ -62,7 +64,16 @@ def sums_by_step(
     tiers = min(len(diffusion), layout.depth.size // len(zero) + 2)
     terms = terms_of(Surprise(belief[0], Matrix(*[zero] * 4), zero))
     sums = jax.tree.map(lambda _: jnp.zeros((tiers + 1, len(zero))), terms)
-    rows = offsets, fixes.share, fixes.follows, fixes.tier.astype(jnp.uint32), fixes.bridge, diffusion, variances, fixes.axis
+    rows = (
+        offsets,
+        fixes.share,
+        fixes.follows,
+        fixes.tier.astype(jnp.uint32),
+        fixes.bridge,
+        diffusion,
+        variances,
+        fixes.axis,
+    )
     return jax.tree.map(by_location, jax.lax.scan(step, (belief, sums), rows)[0][1])
 
 

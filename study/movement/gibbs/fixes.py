@@ -116,7 +116,9 @@ def gather_evidence(
     if diffusion is None:
         surprise = Surprise.on_the_line(fixes, (offsets, *_changes(fixes.share)), variances)
         return Evidence(*by_step(layout, _terms(surprise)))
-    return Evidence(*sums_by_step(layout, _terms, offsets, variances, at_fixes(layout, diffusion, fixes.cell), _changes))
+    return Evidence(
+        *sums_by_step(layout, _terms, offsets, variances, at_fixes(layout, diffusion, fixes.cell), _changes)
+    )
 
 
 def _changes(share: jax.Array) -> tuple[Matrix, ...]:

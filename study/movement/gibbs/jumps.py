@@ -105,7 +105,9 @@ def jump(
 
     start_key, key = jax.random.split(key)
     count = len(moves.own) - 1
-    order = jnp.append(0, 1 + (jax.random.randint(start_key, (), 0, count) + jnp.arange(min(jumps.tries, count))) % count)
+    order = jnp.append(
+        0, 1 + (jax.random.randint(start_key, (), 0, count) + jnp.arange(min(jumps.tries, count))) % count
+    )
     chosen = jax.tree.map(lambda part: jnp.asarray(part)[order], (moves, log_sizes))
     unknown = jnp.full(shape, -jnp.inf)
     rows = *chosen, jax.random.split(key, (len(order), 3))

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 
 from ...engines.splitmix import fast_key
 from ..plane import Vector
-from ..process import PAPER, MovementPriors, Process, Walk, chosen
+from ..process import PAPER, MovementPriors, Process, Walk, Weights, chosen
 from ..states import filter_states, smooth_states
 from ..steps import Steps, one_before
 from .fixes import draw_gamma, draw_weights, multipliers_of, off_line, propose_gamma, standardised, summed_by
@@ -28,12 +28,14 @@ from .updates import (
     information,
     log_likelihood,
     move_population,
+    sheared,
     terms_of_sums,
 )
 
 _TARGET_ACCEPTANCE = 0.8
 import os
-_TRIES = dict(zip(("states","detours","paths"), map(int,os.environ.get("TR","4,4,2").split(","))))
+
+_TRIES = dict(zip(("states", "detours", "paths"), map(int, os.environ.get("TR", "4,3,8").split(","))))
 
 
 class GibbsState(NamedTuple):
@@ -93,16 +95,18 @@ class GibbsKernel:
 
     def sample(self, state: GibbsState, layout: Layout) -> GibbsState:
         """One sweep: the states, the parameters, the error weights with ψ, and the path."""
-        key, state_key, parameter_key, fix_key, path_key, weight_key, *jump_keys = jax.random.split(state.key, 9)
-        steps, df = state.path.steps(layout), getattr(self.priors, "step_df", None)
+        key, state_key, parameter_key, fix_key, path_key, weight_key, due_key, *jump_keys = jax.random.split(
+            state.key, 10
+        )
+        steps, tails = state.path.steps(layout), self.priors.tails
         if self.walk.roaming:
             state = self._jump(jump_keys[0], state, layout, "states", partial(self._over_states, layout, steps))
 
         process = layout.by_row(processes(self.walk, layout, state.draw.coordinates))
         transitions, uniforms = steps.transitions(process), jax.random.uniform(state_key, steps.depth.shape, "float32")
-        filtered = filter_states(steps.log_likelihoods(process, df), transitions)[0]
+        filtered = filter_states(steps.log_likelihoods(process, tails), transitions)[0]
         chances, states = smooth_states(filtered, transitions, uniforms)
-        hidden = Hidden(states, None if df is None else _step_weights(weight_key, steps, process, states, df))
+        hidden = Hidden(states, tails and _step_weights(weight_key, steps, process, states, tails))
 
         terms = partial(_terms, self.walk.states)
         sums = jax.tree.map(layout.by_fit, layout.totals(terms, _lanes(steps), hidden, one_before(states)))
@@ -113,8 +117,11 @@ class GibbsKernel:
             if self.walk.roaming:
                 state = self._jump(jump_keys[1], state, layout, "detours", partial(without_detours, *given))
             if self.thorough:
-                state = self._jump(jump_keys[2], state, layout, "paths", partial(without_path, *given))
-            state = state._replace(path=redraw(path_key, self.walk, df, layout, state.path, hidden, state.draw))
+                likelihood = partial(without_path, *given)
+                jumping = partial(self._jump, jump_keys[2], layout=layout, over="paths", likelihood=likelihood)
+                due = jax.random.uniform(due_key) < layout.openness
+                state = jax.lax.cond(due, jumping, lambda state: state, state)
+            state = state._replace(path=redraw(path_key, self.walk, tails, layout, state.path, hidden, state.draw))
         return state._replace(chances=chances[:-1], warmup_left=state.warmup_left - 1, key=key)
 
     def _update_parameters(
@@ -128,15 +135,17 @@ class GibbsKernel:
             density = log_likelihood(self.walk, at, sums)
             return density + self._pooled(_tilt(self.walk, layout, at, steps, states)) if self.walk.terms else density
 
-        def log_density(at: jax.Array) -> jax.Array:
+        def log_density(position: jax.Array) -> jax.Array:
+            at = sheared(self.walk, position, -1)
             if state.draw.population is None:
                 return likelihood(at) + prior.log_density(at).sum(0)
             return likelihood(at) - (((at - state.draw.population.mean) / state.draw.population.sd) ** 2).sum(0) / 2
 
         each = information(self.walk, sums)
         mass = each + (prior.information if population is None else population.sd**-2)
-        coordinates, accepted = hamiltonian_move(coordinate_key, log_density, coordinates, mass, state.step_sizes[0])
-        outcomes = [accepted]
+        start = sheared(self.walk, coordinates, 1)
+        position, accepted = hamiltonian_move(coordinate_key, log_density, start, mass, state.step_sizes[0])
+        coordinates, outcomes = sheared(self.walk, position, -1), [accepted]
         if population is not None:
             population = draw_population(population_key, population, coordinates, prior)
             population, coordinates, accepted = move_population(
@@ -171,14 +180,15 @@ class GibbsKernel:
     def _over_states(self, layout: Layout, steps: Steps, draw: Draw) -> jax.Array:
         """The likelihood with the states and the steps' weights summed out."""
         own = processes(self.walk, layout, draw.coordinates)
-        process, df = layout.by_row(own), getattr(self.priors, "step_df", None)
-        log_totals = filter_states(steps.log_likelihoods(process, df), steps.transitions(process))[1]
+        process, tails = layout.by_row(own), self.priors.tails
+        log_totals = filter_states(steps.log_likelihoods(process, tails), steps.transitions(process))[1]
+        log_totals += steps.log_wandering(process, tails)
         log_scale = own.log_scale(layout.total(steps.depth > 0), layout.total(steps.knots))
         return layout.by_fit(layout.total(log_totals) + log_scale)
 
     def _jump(self, key: jax.Array, state: GibbsState, layout: Layout, over: str, likelihood: Any) -> GibbsState:
         """What the likelihood leaves out must be drawn next."""
-        jumps, gain = self._jumps(state.draw)[over], 3 * _gain(state)
+        jumps, gain = self._jumps(state.draw)[over], 4 * _gain(state)
         draw, sizes = jump(key, state.draw, jumps, state.jump_sizes[over], gain, likelihood, self._prior(layout))
         return state._replace(draw=draw, jump_sizes=state.jump_sizes | {over: sizes})
 
@@ -190,13 +200,14 @@ class GibbsKernel:
         if not self.walk.roaming:
             moves = Moves.along(self.walk, self._directions("gamma", "theta", "rho", "sigma") + of_errors, False, 1)
             return {"paths": Jumps(moves, len(moves.own))}
-        # The noise of all the states, of the first alone, and of the steps but not of the detours.
-        both = {"sigma_x": 0.5, "sigma_y": 0.5}
-        first, of_steps = both | {"size2": -1.0}, both | {"wander": -0.55}
+        # The noise of all the states, and of the first alone, with the same diffusion.
+        both = {"sigma_x": 0.5, "sigma_y": 0.5, "wander": -0.5}
+        first, wander = both | {"size2": -1.0}, self._directions("wander")
+        shape = {"sigma_x": 0.5, "sigma_y": -0.5}
         directions = {
-            "states": [both, first, *self._directions("size", "gamma", "alpha", "slope")],
-            "detours": [*of_errors, *of_errors, both, *self._directions("size", "wander")],
-            "paths": [*of_errors, of_steps, {"sigma_x": 0.5, "sigma_y": -0.5}, *self._directions("size", "gamma", "theta", "rho")],
+            "states": [both, first, *wander, *self._directions("size", "gamma", "alpha", "slope")],
+            "detours": [*of_errors, *wander],
+            "paths": [*of_errors * 2, *wander, both, first, shape, *self._directions("size", "gamma", "theta", "rho")],
         }
         return {
             over: Jumps(Moves.along(self.walk, each, self.hierarchical, len(draw.psi)), _TRIES[over])
@@ -230,10 +241,11 @@ def _terms(count: int, steps: dict[str, Any], hidden: Hidden, before: jax.Array)
     return terms_of_sums(count, Steps(**steps), hidden.states, before, hidden.weights)
 
 
-def _step_weights(key: jax.Array, steps: Steps, process: Process, states: jax.Array, df: float) -> jax.Array:
-    assert process.sizes is not None
-    squares = steps.squares(process, states) / chosen(states, process.sizes) ** 2
-    return 2 * draw_gamma(key, ((df + steps.dimensions) / 2).astype(jnp.float32)) / (df + squares)
+def _step_weights(key: jax.Array, steps: Steps, process: Process, states: jax.Array, tails: Weights) -> Weights:
+    shapes = jnp.stack([tails.step / 2 + (steps.depth > 0), tails.wander / 2 + steps.knots])
+    of_step, of_detours = 2 * draw_gamma(key, shapes.astype(jnp.float32))
+    squares = steps.squares(process, states), steps.wander_squares(process)
+    return Weights(of_step / (tails.step + squares[0]), of_detours / (tails.wander + squares[1]))
 
 
 def _tilt(walk: Walk, layout: Layout, coordinates: jax.Array, steps: Steps, states: jax.Array) -> jax.Array:

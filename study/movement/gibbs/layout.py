@@ -18,8 +18,8 @@ from ..tracks import Tracks
 
 _BLOCK = 16
 _COLUMN_COUNTS = (1, 2, 4, 6, 8, 10, 12, 16)  # even numbers of four chains fill the vectors
-import os
-_MOST_COLUMNS_OF_FIXES = int(os.environ.get("C",8))
+_MOST_COLUMNS_OF_FIXES = 8
+_LEAST_OPENNESS = 0.1
 _WINDOWS = (5, 3, 9, 15)  # of the running medians that roaming chains start from
 _ROW_COST = 1.5  # the fixed cost of a row, in columns
 
@@ -68,6 +68,8 @@ class Layout:
     log_step: Any
     """(animal,)"""
     fixes: Fixes | None
+    openness: Any
+    """The share of thorough sweeps that move the parameters with the path integrated out, which is costly"""
     members: int = field(metadata={"static": True})
 
     @property
@@ -165,7 +167,10 @@ def pack(tracks: Tracks, members: int, chains: int, roaming: bool = False) -> tu
     fixes, of_fixes = (None, grid) if tracks.scale is None else _packed_fixes(tracks, grid, chains, roaming)
     owner = grid.spread(tracks.animal[:, None])[:: grid.block].astype(np.int32)
     depth = lanes(tracks.depth().astype(np.int32), -1)
-    return Layout(start, depth, of_steps, owner, np.log(tracks.step_length), fixes, members), grid, of_fixes
+    # That matters as far as the fixes leave the path free.
+    empty = 1 - len(np.unique(tracks.interpolation()[0])) / len(tracks.first)
+    openness = np.float64(max(empty**2, _LEAST_OPENNESS) if roaming else 1)
+    return Layout(start, depth, of_steps, owner, np.log(tracks.step_length), fixes, openness, members), grid, of_fixes
 
 
 def _in_tiers(later: np.ndarray, locations: int) -> tuple[Grid, np.ndarray, np.ndarray]:

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from ..plane import Vector
-from ..process import Process, Walk, chosen
+from ..process import Process, Walk, Weights, chosen
 from ..steps import Steps
 from .detours import draw_detours, log_densities
 from .fixes import at_fixes, by_step, error_variances, gather_evidence, off_line, propose_gamma
@@ -14,7 +14,7 @@ from .layout import Fixes, Layout
 from .locations import PathRow, RowAt, draw_shift, eliminate
 from .updates import Draw, Sums, log_likelihood
 
-_RESCALED, _SWITCHED = 0.25, 0.55  # the shares of a roaming path's proposals; the rest only redraw the step's weight
+_RESCALED, _SWITCHED = 0.25, 0.55  # the shares of a roaming path's proposals; the rest redraw its detours' weight
 _RESCALING = 7.0  # the greatest SD of the log of the factor
 
 
@@ -36,7 +36,7 @@ class Path(NamedTuple):
 
 
 class Hidden(NamedTuple):
-    """Each step's state and, when roaming, its weight."""
+    """Each step's state and, when roaming, its weights."""
 
     states: Any
     weights: Any = None
@@ -74,9 +74,8 @@ def conditional(walk: Walk, layout: Layout, path: Path, hidden: Hidden, draw: Dr
 
 def _sharpness(layout: Layout, process: Process, hidden: Hidden) -> tuple[jax.Array, jax.Array]:
     """The factor of Σ⁻¹ in the precision of each step's noise, and its diffusion."""
-    sizes = chosen(hidden.states, layout.by_row(process.sizes))
-    sharpness = hidden.weights * layout.of_steps.get("shrink", 1) / sizes**2
-    return sharpness, layout.by_row(process.wandering) / sharpness
+    sizes, shrink = chosen(hidden.states, layout.by_row(process.sizes)), layout.of_steps.get("shrink", 1)
+    return hidden.weights.step * shrink / sizes**2, layout.by_row(process.wandering) / (hidden.weights.wander * shrink)
 
 
 def without_detours(walk: Walk, layout: Layout, path: Path, hidden: Hidden, sums: Sums, draw: Draw) -> jax.Array:
@@ -100,15 +99,15 @@ def without_path(walk: Walk, layout: Layout, path: Path, hidden: Hidden, sums: S
 
 
 def _of_steps(walk: Walk, draw: Draw, sums: Sums) -> jax.Array:
-    return log_likelihood(walk, draw.coordinates, [part._replace(knots=0.0, detour_squares=0.0) for part in sums])
+    return log_likelihood(walk, draw.coordinates, sums._replace(knots=0.0, detour_squares=0.0))
 
 
-def redraw(key: jax.Array, walk: Walk, df: Any, layout: Layout, path: Path, hidden: Hidden, draw: Draw) -> Path:
+def redraw(key: jax.Array, walk: Walk, tails: Any, layout: Layout, path: Path, hidden: Hidden, draw: Draw) -> Path:
     """New locations and detours. On the way, each step may change its state and its weights."""
     fixes, shape = layout.fixes, layout.depth.shape
     assert fixes is not None
     proposal_key, bar_key, *keys = jax.random.split(key, 6)
-    other, others_weights, odds = _proposals(proposal_key, walk, df, layout, fixes, path, hidden)
+    other, others_weights, odds = _proposals(proposal_key, walk, tails, layout, fixes, path, hidden)
     current = conditional(walk, layout, path, hidden, draw)
     if walk.roaming:
         proposed = conditional(walk, layout, path._replace(weights=others_weights), other, draw)
@@ -140,11 +139,11 @@ def redraw(key: jax.Array, walk: Walk, df: Any, layout: Layout, path: Path, hidd
 
 
 def _proposals(
-    key: jax.Array, walk: Walk, df: Any, layout: Layout, fixes: Fixes, path: Path, hidden: Hidden
+    key: jax.Array, walk: Walk, tails: Any, layout: Layout, fixes: Fixes, path: Path, hidden: Hidden
 ) -> tuple[Hidden, Vector | None, Any]:
     """For each step: another state and weight, its fixes' other weights, and their odds apart from the likelihood.
 
-    A roaming step takes a new weight from the prior. Or else it rescales its own, and those of all its fixes by one
+    A roaming step takes new weights from the prior. Or else it rescales its own, and those of all its fixes by one
     factor, which takes the path through a cluster of wild fixes or past it.
     """
     shape = layout.depth.shape
@@ -158,14 +157,20 @@ def _proposals(
     def log_odds(weight: jax.Array, log_factor: jax.Array, factor: jax.Array, df: Any) -> jax.Array:
         return df / 2 * (log_factor - weight * (factor - 1))
 
+    def proposed(key: jax.Array, weight: jax.Array, df: float, afresh: jax.Array) -> tuple[jax.Array, jax.Array]:
+        normal_key, gamma_key = jax.random.split(key)
+        log_factor = rescaled * spread / 4 * jax.random.normal(normal_key, shape, jnp.float32)
+        variate, valid = propose_gamma(gamma_key, jnp.full(shape, df / 2, jnp.float32))
+        # A refused variate leaves the weight as it is, which is as good a proposal.
+        new = jnp.where(afresh & valid, variate * 2 / df, weight * jnp.exp(log_factor))
+        return new, log_odds(weight, log_factor, jnp.exp(log_factor), df)
+
     kind = jax.random.uniform(kind_key, shape, jnp.float32)
-    rescaled, spread = kind < _RESCALED, _RESCALING * jax.random.uniform(keys[0], shape, jnp.float32)
-    of_step = rescaled * spread / 4 * jax.random.normal(keys[1], shape, jnp.float32)
-    variate, valid = propose_gamma(weight_key, jnp.full(shape, df / 2, jnp.float32))
-    # A refused variate leaves the weight as it is, which is as good a proposal.
-    weights = jnp.where(rescaled | ~valid, hidden.weights * jnp.exp(of_step), variate * 2 / df)
-    other = Hidden(jnp.where(kind > 1 - _SWITCHED, states, hidden.states), weights)
-    total = log_odds(hidden.weights, of_step, jnp.exp(of_step), df)
+    rescaled, switched = kind < _RESCALED, kind > 1 - _SWITCHED
+    spread = _RESCALING * jax.random.uniform(keys[0], shape, jnp.float32)
+    of_step, step_odds = proposed(weight_key, hidden.weights.step, tails.step, switched)
+    of_detours, total = proposed(keys[1], hidden.weights.wander, tails.wander, ~rescaled & ~switched)
+    other, total = Hidden(jnp.where(switched, states, hidden.states), Weights(of_step, of_detours)), total + step_odds
     if path.weights is None or fixes.df is None:
         return other, None, jnp.exp(total)
 

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ..plane import Matrix
-from ..process import MovementPriors, Walk
+from ..process import MovementPriors, Walk, Weights
 from ..steps import Steps
 from ..tracks import MULTIPLIERS
 
@@ -39,29 +39,32 @@ class StateSums(NamedTuple):
     """previous step × previous stepᵀ"""
     after: tuple[Any, ...]
     """The number that follow each state"""
+
+
+class Sums(NamedTuple):
+    states: list[StateSums]
     knots: Any
     detour_squares: Any
     """Both are None unless roaming"""
 
 
-Sums = Sequence[StateSums]
-
-
-def terms_of_sums(count: int, steps: Steps, states: Any, before: Any, weight: Any) -> Sums:
+def terms_of_sums(count: int, steps: Steps, states: Any, before: Any, weights: Weights | None) -> Sums:
     """For `count` states, given each step's, and that of the step before."""
 
     def in_state(own: Any) -> StateSums:
-        share = own * 1.0 if weight is None else own * weight * steps.shrink
+        share = own * 1.0 if weights is None else own * weights.step * steps.shrink
         return StateSums(
             own & (steps.depth > 0),
             (steps.step.outer(steps.step) * share).upper,
             steps.step.outer(steps.previous) * share,
             (steps.previous.outer(steps.previous) * share).upper,
             tuple(own & (before == state) & (steps.depth > 1) for state in range(count)),
-            *((None, None) if weight is None else (steps.knots * own, steps.detour_squares * share)),
         )
 
-    return [in_state(states == state) for state in range(count)]
+    of_detours = (
+        (None, None) if weights is None else (steps.knots, steps.detour_squares * steps.shrink * weights.wander)
+    )
+    return Sums([in_state(states == state) for state in range(count)], *of_detours)
 
 
 class Population(NamedTuple):
@@ -119,14 +122,15 @@ class CoordinatePrior:
     def log_density(self, coordinates: jax.Array) -> jax.Array:
         """For each coordinate, up to a constant."""
         a, b = _by_coordinate(self.walk.beta_shapes(self.priors))
-        centres = self.log_step * _by_coordinate(np.arange(len(self.walk.unbounded)) < 2)
-        normal = -(((coordinates[len(a) :] - centres) / _by_coordinate(self.walk.normal_sds(self.priors))) ** 2) / 2
+        means, sds = _by_coordinate(self.walk.normal_priors(self.priors))
+        means = means + self.log_step * _by_coordinate(np.arange(len(means)) < 2)
+        normal = -(((coordinates[len(a) :] - means) / sds) ** 2) / 2
         return jnp.concatenate([_log_beta(coordinates[: len(a)], a, b), normal])
 
     @property
     def information(self) -> np.ndarray:
         a, b = self.walk.beta_shapes(self.priors)
-        return _by_coordinate(np.append(a * b / (a + b + 1), self.walk.normal_sds(self.priors) ** -2))
+        return _by_coordinate(np.append(a * b / (a + b + 1), self.walk.normal_priors(self.priors)[1] ** -2))
 
     @property
     def variation(self) -> np.ndarray:
@@ -143,7 +147,7 @@ def _scatter(part: StateSums, turn: Matrix) -> Matrix:
     return Matrix.symmetric(*part.squares) + (turn @ Matrix.symmetric(*part.previous) - part.lagged * 2) @ turn.T
 
 
-def _sticks(sums: Sums) -> dict[str, tuple[Any, Any]]:
+def _sticks(sums: Sequence[StateSums]) -> dict[str, tuple[Any, Any]]:
     """For each α, the number of switches that it won, and that it left to the later states."""
     return {
         f"alpha{start + 1}{end + 1}": (sums[end].after[start], sum(part.after[start] for part in sums[end + 1 :]))
@@ -155,15 +159,15 @@ def _sticks(sums: Sums) -> dict[str, tuple[Any, Any]]:
 def log_likelihood(walk: Walk, coordinates: jax.Array, sums: Sums) -> jax.Array:
     """Of the path, its detours and its states, up to a constant, where the covariates are 0."""
     process, named = walk.process_at(coordinates), dict(zip(walk.names, coordinates, strict=True))
-    density = sum(_log_beta(named[name], *counts) for name, counts in _sticks(sums).items())
-    for state, part in enumerate(sums):
+    density = sum(_log_beta(named[name], *counts) for name, counts in _sticks(sums.states).items())
+    for state, part in enumerate(sums.states):
         squares = Matrix.symmetric(*process.precision).inner(_scatter(part, process.turn(state)))
         if process.sizes is not None:
-            squares = (squares + part.detour_squares / process.wandering) / process.sizes[state] ** 2
-            density -= 2 * (part.count + part.knots) * jnp.log(process.sizes[state])
+            squares = squares / process.sizes[state] ** 2 + 4 * part.count * jnp.log(process.sizes[state])
         density -= squares / 2
-    knots = sum(part.knots for part in sums) if walk.roaming else None
-    density += process.log_scale(sum(part.count for part in sums), knots)
+    if walk.roaming:
+        density -= sums.detour_squares / process.wandering / 2
+    density += process.log_scale(sum(part.count for part in sums.states), sums.knots)
     return jnp.where(is_sound(walk, coordinates), density, -jnp.inf)
 
 
@@ -171,8 +175,17 @@ def is_sound(walk: Walk, coordinates: jax.Array) -> jax.Array:
     return abs(coordinates[walk.names.index("rho")]) < _LARGEST_RHO_LOGIT
 
 
-def information(walk: Walk, sums: Sums) -> jax.Array:
-    """Roughly the log likelihood's curvature in each coordinate, at the least-squares estimates."""
+def sheared(walk: Walk, coordinates: jax.Array, sign: int) -> jax.Array:
+    """From `wander` to the diffusion that it gives with σ, or with sign -1 back. The detours pin only that down."""
+    if not walk.roaming:
+        return coordinates
+    along = _by_coordinate(np.array(walk.names) == "wander")
+    return coordinates + sign * along * coordinates[walk.log_sigma].mean(0)
+
+
+def information(walk: Walk, all_sums: Sums) -> jax.Array:
+    """Roughly the log likelihood's curvature in each `sheared` coordinate, at the least-squares estimates."""
+    sums = all_sums.states
 
     def least_squares(part: StateSums) -> Matrix:
         along, across = part.lagged.xx + part.lagged.yy, part.lagged.yx - part.lagged.xy
@@ -215,11 +228,15 @@ def information(walk: Walk, sums: Sums) -> jax.Array:
         won = sums[end].after[start]
         curvature |= dict.fromkeys(names, of_logit(won, sum(part.after[start] for part in sums) - won))
     inflation = covariance.xx * precision.xx  # 1 / (1 - ρ²)
-    knots = sum(part.knots for part in sums) if walk.roaming else 0
-    curvature |= dict.fromkeys(("sigma_x", "sigma_y"), count * (1 + inflation) + 2 * knots)
-    curvature |= {"rho": count * (2 - 1 / inflation) / 4, "wander": 4 * knots}
+    curvature |= dict.fromkeys(("sigma_x", "sigma_y"), count * (1 + inflation))
+    curvature["rho"] = count * (2 - 1 / inflation) / 4
+    if walk.roaming:
+        curvature["wander"] = 4 * all_sums.knots
     for state in range(1, len(sums) if walk.roaming else 0):
-        curvature[f"size{state + 1}"] = 3 * sum(part.count + part.knots for part in sums[state:])
+        # A size near its least hardly changes with its logit.
+        size = jnp.sqrt(noises[state] / noises[state - 1])
+        slope = jnp.maximum(1 - walk.bounded[f"size{state + 1}"].low / size, (sums[state].count + 1) ** -0.5)
+        curvature[f"size{state + 1}"] = 3 * sum(part.count for part in sums[state:]) * slope**2
     return jnp.stack([curvature[name] for name in walk.names])
 
 
@@ -284,15 +301,25 @@ def move_population(
     deviates = (coordinates - population.mean) / population.sd
     scale = prior.variation
 
-    def log_density(position: jax.Array) -> jax.Array:
+    def population_at(position: jax.Array) -> Population:
         mean, sd = jnp.split(position, 2)
+        return Population(sheared(prior.walk, mean, -1), sd)
+
+    def log_density(position: jax.Array) -> jax.Array:
+        mean, sd = population_at(position)
         log_prior = prior.log_density(mean) - (sd / scale) ** 2 / 2
         return log_prior.sum(0) + likelihood(mean + sd * deviates).sum(1, keepdims=True)
 
+    of_spread = each
+    if prior.walk.roaming:  # the spread of σ is not sheared
+        of_spread += (
+            _by_coordinate(np.isin(prior.walk.names, ["sigma_x", "sigma_y"])) * each[prior.walk.log_sigma.stop] / 2
+        )
     masses = (
         each.sum(2, keepdims=True) + prior.information,
-        (each * deviates**2).sum(2, keepdims=True) + scale**-2,
+        (of_spread * deviates**2).sum(2, keepdims=True) + scale**-2,
     )
-    position, accepted = hamiltonian_move(key, log_density, jnp.concatenate(population), jnp.concatenate(masses), size)
-    population = Population(*jnp.split(position, 2))
+    start = jnp.concatenate([sheared(prior.walk, population.mean, 1), population.sd])
+    position, accepted = hamiltonian_move(key, log_density, start, jnp.concatenate(masses), size)
+    population = population_at(position)
     return population, population.mean + population.sd * deviates, accepted
