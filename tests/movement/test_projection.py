@@ -76,3 +76,14 @@ def test_intervals_can_be_taken_across_the_dateline():
     x, y = (data.fixes[name].to_numpy()[:, None] + [-20, 20] for name in ("x", "y"))
     lon, _ = data.projection.to_lonlat(x, y, "a")
     assert max(abs(nearest_turn(np.diff(lon, axis=axis))).max() for axis in (0, 1)) < 1
+
+
+@pytest.mark.parametrize("path", PATHS)
+def test_stretch_turns_projected_lengths_into_true_ones(path):
+    data = read_tracks([track(*PATHS[path]), track(ALONG - 70, ALONG - 30, "b")])
+    for name, own in data.fixes.groupby("id"):
+        x, y = own[["x", "y"]].rolling(2).mean()[1:].to_numpy().T
+        np.testing.assert_allclose(data.projection.stretch_at(x, y, name), stretch(own), rtol=0.007)
+    x, y, ids = (data.fixes[name].to_numpy() for name in ("x", "y", "id"))
+    draws = data.projection.stretch_at(np.column_stack([x, x]), np.column_stack([y, y]), ids)
+    np.testing.assert_allclose(draws[ids == "b", 1], data.projection.stretch_at(x[ids == "b"], y[ids == "b"], "b"))

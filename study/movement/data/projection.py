@@ -93,6 +93,14 @@ class Projection:
             lon[own], lat[own] = plane.to_lonlat(x[own], y[own])
         return self.wrapped(lon, animal), lat
 
+    def stretch_at(self, x: Any, y: Any, animal: Any) -> np.ndarray:
+        """The projected length of a true km at points of the plane. `animal` is as in `to_lonlat`."""
+        x, y = np.atleast_1d(x, y)
+        stretch = np.empty(x.shape)
+        for plane, own in self._by_plane(animal, len(x)):
+            stretch[own] = plane.local_frame(*plane.to_lonlat(x[own], y[own]))[2]
+        return stretch
+
     def wrapped(self, lon: Any, animal: Any) -> np.ndarray:
         """Longitudes from -180 to 180, or 0 to 360, as in the animal's file."""
         edges = pd.Series(np.atleast_1d(animal)).map(self.western_edges).to_numpy(float)
