@@ -1,5 +1,8 @@
 """Nouns, numbers and options as sentences give them."""
 
+from collections.abc import Collection
+from itertools import islice
+
 import numpy as np
 
 from .numbers import significant
@@ -13,6 +16,11 @@ def plural(number: float, noun: str) -> str:
 def counted(number: float, noun: str, plural: str = "") -> str:
     """The number and its noun. Give the `plural` where it is not made with an s."""
     return f"{number:,.6g} {noun if number == 1 else plural or noun + 's'}"
+
+
+def some_of(names: Collection[str], most: int = 5) -> str:
+    """The first few names, and how many more there are."""
+    return ", ".join(islice(names, most)) + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
 
 def option(name: str) -> str:

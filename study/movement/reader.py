@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, Self
 
 import numpy as np
@@ -15,6 +15,7 @@ from ..io.tables import TableSource, open_table
 from .data.accuracy import stated_error
 from .data.animals import NO_ID, file_labels
 from .data.columns import require_roles
+from .data.covariates import MARK, Wanted, covariate_columns, in_one_kind, read_covariates
 from .data.dates import ORDERS, time_zone
 from .data.deployments import deployed
 from .data.formats import ALIASES, names_for
@@ -37,6 +38,7 @@ class TrackData:
 
     `x` and `y` are in km, and comparable within an animal. A fix's errors are Student t, with `scale_1` (km) and
     `df_1` along the axis at `angle` (radians, anticlockwise from x), and `scale_2` and `df_2` across it.
+    A covariate's column has `MARK` before its name.
     """
 
     fixes: pd.DataFrame
@@ -76,6 +78,7 @@ def read_tracks(
     crs: str | None = None,
     timezone: str | None = None,
     deployments: TableSource | None = None,
+    covariates: Mapping[str, bool] = {},
 ) -> TrackData:
     """Read text files, xlsx files or DataFrames, in any mix of formats.
 
@@ -85,6 +88,7 @@ def read_tracks(
     crs: the system of coordinates that are not WGS 84 degrees, such as "EPSG:32632".
     timezone: of times that state none, such as "Europe/Rome" or "UTC+10".
     deployments: a table of each animal's id, start and end. Fixes outside them are left out.
+    covariates: further columns to keep, of the files or else of the deployments, and whether each is a category.
     """
     sources = [sources] if isinstance(sources, str | os.PathLike | pd.DataFrame) else list(sources)
     if not sources:
@@ -93,21 +97,25 @@ def read_tracks(
         require_known(date_order, ORDERS, "date order")
     require_roles(named := dict(columns or {}))
     options = Options(named, date_order, stated_error(error), coordinate_system(crs), time_zone(timezone))
-    names = [_name(source, f"table {number}") for number, source in enumerate(sources, 1)]
-    files = [_read_file(*file, options) for file in zip(sources, names, file_labels(names), strict=True)]
+    names = [source_name(source, f"table {number}") for number, source in enumerate(sources, 1)]
+    each = zip(sources, names, file_labels(names), strict=True)
+    files, headers = zip(*(_read_file(*file, options, covariates) for file in each), strict=True)
     fixes, left_out = _joined([file.fixes for file in files]), _joined([file.left_out for file in files])
     reading = [f"Read {where}: {text}." for text, where in _by_text(names, [[file.reading] for file in files])]
     notes = [f"In {where}: {text}" for text, where in _by_text(names, [file.notes for file in files])]
     renamed = []
     if deployments is not None and len(fixes):
-        with _blaming(name := _name(deployments, "the deployments")):
-            animals, roles, remarks = deployed(fixes, deployments, date_order, options.zone)
+        with blaming(name := source_name(deployments, "the deployments")):
+            lacking = {name: kind for name, kind in covariates.items() if MARK + name not in fixes}
+            listing, roles, remarks = deployed(fixes, deployments, date_order, options.zone, lacking)
+        animals = listing["id"]
         left_out = _joined([left_out, listed(fixes[animals.isna()], "outside its animal's deployment")])
         renamed = list(fixes["id"][animals.notna()].unique())
-        fixes = fixes.assign(id=animals)[animals.notna()]
+        fixes = fixes.assign(**listing)[animals.notna()]
         reading, notes = [*reading, f"Read {name}: {roles}."], notes + remarks
     if fixes.empty:
         raise InputError(f"No row holds a usable fix: {reasons_counted(left_out)}.")
+    fixes = in_one_kind(fixes, covariates, chain(*headers))
 
     animal = pd.factorize(fixes["id"], sort=True)[0]
     order = _order(fixes, animal)
@@ -136,12 +144,12 @@ def _lost_animals(data: TrackData, renamed: Iterable[str]) -> list[str]:
     return [*lost, f"Nor is any of {more:,} more."] if more else lost
 
 
-def _name(source: TableSource, otherwise: str) -> str:
+def source_name(source: TableSource, otherwise: str) -> str:
     return otherwise if isinstance(source, pd.DataFrame) else str(source)
 
 
 @contextmanager
-def _blaming(name: str) -> Iterator[None]:
+def blaming(name: str) -> Iterator[None]:
     try:
         yield
     except InputError as fault:
@@ -151,12 +159,16 @@ def _blaming(name: str) -> Iterator[None]:
         ) from None
 
 
-def _read_file(source: TableSource, name: str, label: str, options: Options) -> Rows:
+def _read_file(source: TableSource, name: str, label: str, options: Options, wanted: Wanted) -> tuple[Rows, list[str]]:
+    """Also gives the file's headers."""
     named = options.columns
     needed = [[named[role]] if role in named else names_for(role) for role in ("lon", "lat")]
     table = open_table(source, expected=[*filter(None, named.values()), *names_for(*ALIASES)], needed=needed)
-    with _blaming(name):
-        return read_rows(table, name, label, options)
+    with blaming(name):
+        rows = read_rows(table, name, label, options)
+        covariates, taken, notes = read_covariates(source, table.rows, wanted, rows.fixes.index)
+    reading = ", ".join([rows.reading, *(f"{name} from '{header}'" for name, header in taken.items())])
+    return Rows(rows.fixes.assign(**covariates), rows.left_out, reading, rows.notes + notes), list(table.rows.columns)
 
 
 def _by_text(names: list[str], texts: list[list[str]]) -> Iterator[tuple[str, str]]:
@@ -177,7 +189,9 @@ def _projected(fixes: pd.DataFrame, left_out: pd.DataFrame, notes: list[str], re
         fixes[name] *= plane["scale"]
     if projection.stretch > _MOST_STRETCH:
         notes = [*notes, f"The tracks are too wide for any flat map. Projection: {projection}."]
-    data = TrackData(fixes[[*_FIX_COLUMNS, "file", "row"]], left_out, projection, notes, reading)
+    data = TrackData(
+        fixes[[*_FIX_COLUMNS, "file", "row", *covariate_columns(fixes)]], left_out, projection, notes, reading
+    )
     far_side = ~(plane["scale"] < _FAR_SIDE_SCALE)
     return data.without(far_side, "on the far side of the globe from the animal's other fixes")
 

@@ -8,14 +8,12 @@ import pandas as pd
 
 from ...errors import InputError
 from ...io.asides import asides
-from ...io.numbers import is_missing, looks_numeric, numbers
+from ...io.numbers import is_missing
 from ...io.tables import TableSource, find_column, open_table
 from ...io.wording import counted
-from .labels import as_categories, refuse_quantities
+from ...mixed.formula.columns import read_variable, refuse_values
 
 MOST_ROWS = 200_000
-_CODES = (-9, -99, -99.9, -999, -999.9, -9999, -99999, -999999, 999, 999.9, 9999, 99999, 999999)
-_FAR = 3  # times the range of the other values
 
 
 @dataclass
@@ -60,10 +58,7 @@ class UsableRows:
         )
 
     def refuse(self, name: str, wrong: pd.Series, advice: str) -> None:
-        """Stop at the first wrong value of a column."""
-        if wrong.any():
-            row = wrong.idxmax()
-            raise InputError(f"Row {row}: {name} is {self.table.at[row, name]:.10g}. {advice}")
+        refuse_values(self.table[name], wrong, advice)
 
 
 def read_rows(
@@ -93,26 +88,14 @@ def read_rows(
             rows.table[name] = defaults[name]
             continue
         header = rows.headers[name] = find_column(text, name)
-        order = _declared_levels(source, header)
         if name in durations and (hours := _hours(text[header])) is not None:
             rows.table[name] = hours
             rows.durations.add(name)
             rows.notes.append(f"{name} is written as hours, minutes and seconds, and is taken in hours.")
-        elif name in numeric or (name not in labels and not order and _holds_numbers(text, header)):
-            try:
-                rows.table[name] = numbers(text, header)
-            except InputError as error:
-                advice = (
-                    "" if name in numeric else f" Leave a missing value blank; for categories, write factor({name})."
-                )
-                raise InputError(f"{error}{advice}") from None
-            rows.refuse(name, np.isinf(rows.table[name]), "Only finite numbers can be fitted.")
-            _check_codes(rows, name)
         else:
-            rows.table[name], remarks = as_categories(text, header, order, is_id=name in ids)
-            rows.notes.extend(f"{name} {remark}" for remark in remarks)
-            if name not in labels and not order:
-                refuse_quantities(name, rows.table[name].cat.categories)
+            kind = {"is_number": name in numeric, "is_label": name in labels, "is_id": name in ids}
+            rows.table[name], remarks = read_variable(source, text, header, name, **kind)
+            rows.notes.extend(remarks)
     rows.whole = rows.table.copy()
     return rows
 
@@ -130,32 +113,3 @@ def _hours(column: pd.Series) -> pd.Series | None:
             "such as 0:45:00, or each as a plain number: 1:30 could be minutes or hours."
         )
     return (parts.fillna(0) @ np.array([24, 1, 1 / 60, 1 / 3600])).reindex(column.index)
-
-
-def _check_codes(rows: UsableRows, name: str) -> None:
-    """Nines that lie far from the other values stand for a missing one. Only a positive number may well be real."""
-    values = rows.table[name]
-    coded = values.isin(_CODES)
-    least, most = values[~coded].min(), values[~coded].max()
-    reach = _FAR * (most - least)
-    below = (values < least - reach) | ((values <= -99) & (least >= 0))
-    rows.refuse(name, coded & below, "That looks like a code for a missing value: leave such cells blank.")
-    if (above := coded & (values > most + reach)).any():
-        rows.notes.append(
-            f"{name} is {values[above].iloc[0]:g} in row {above.idxmax()}, far above its other values, and is fitted. "
-            "If that is a code for a missing value, leave such cells blank."
-        )
-
-
-def _declared_levels(source: TableSource, header: str) -> list[str]:
-    """The levels of a DataFrame's categorical column, whose order sets the reference level."""
-    if isinstance(source, pd.DataFrame) and header in source and isinstance(source[header].dtype, pd.CategoricalDtype):
-        return [str(level).strip() for level in source[header].cat.categories]
-    return []
-
-
-def _holds_numbers(text: pd.DataFrame, header: str) -> bool:
-    """Most of it: a word among numbers is then refused by its row, and does not make them categories."""
-    given = text[header][~is_missing(text[header])]
-    is_number = looks_numeric(given)
-    return given.empty or max(is_number.mean(), is_number[~given.duplicated()].mean()) > 0.5

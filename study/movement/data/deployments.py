@@ -11,6 +11,7 @@ from ...io.numbers import is_missing
 from ...io.tables import TableSource, folded, open_table
 from .animals import NO_ID
 from .columns import Columns, filled
+from .covariates import Wanted, read_covariates
 from .dates import content, from_zone, read_dates, states_zone
 from .formats import ALIASES, names_for
 from .zones import ADVICE, UTC, zone_rank, zones_given
@@ -20,7 +21,7 @@ _WORDS = {
     "start": ("start", "first", "from", "begin", "on", "deployment start"),
     "end": ("end", "last", "to", "stop", "until", "off", "deployment end"),
 }
-_NAMES = {
+LIMIT_NAMES = {
     role: tuple(
         f"{name} {zone}"
         for word in (*words, _MOVEBANK[role])
@@ -33,35 +34,37 @@ _NAMES = {
 
 
 def deployed(
-    fixes: pd.DataFrame, source: TableSource, order: str | None, zone: tzinfo | None
-) -> tuple[pd.Series, str, list[str]]:
-    """Each fix's animal, which is missing outside its deployments; how the table was read; and notes.
+    fixes: pd.DataFrame, source: TableSource, order: str | None, zone: tzinfo | None, wanted: Wanted
+) -> tuple[pd.DataFrame, str, list[str]]:
+    """Each fix's `id` (missing outside its deployments) and covariates; how the table was read; and notes.
 
     Where the fixes' ids are the table's tags, its animals take their place, so that a tag may be used twice.
     """
     ids = tuple(names_for("id"))
-    table, _, unread = open_table(source, expected=[*ids, *_NAMES["start"], *_NAMES["end"]])
+    table, _, unread = open_table(source, expected=[*ids, *LIMIT_NAMES["start"], *LIMIT_NAMES["end"]])
     columns, tracked = Columns(table, {}), set(fixes["id"].unique())
     names = [*map(columns.unique, columns.called(ids))]
     if table.empty:
         raise InputError("there is a header but no rows.")
-    taken = {role: _limit_columns(columns, role) for role in _NAMES}
-    if not names or not any(taken.values()):
+    taken = {role: _limit_columns(columns, role) for role in LIMIT_NAMES}
+    covariates, headers, remarks = read_covariates(source, table, wanted)
+    if not names or not (any(taken.values()) or headers):
         raise InputError(
             f"no column was recognised for {'the start or the end' if names else 'the animal'}. Name the columns "
             f"'id', 'start' and 'end'. They are now: {', '.join(table.columns)}."
         )
-    columns.taken = {name: name for name in chain(names, *taken.values())}
+    columns.taken = {name: name for name in chain(names, *taken.values(), headers.values())}
     _check_unused(columns, taken, zone)
     key = max(names, key=lambda name: len(tracked.intersection(table[name])))
     if not tracked.intersection(table[key]):
         raise InputError(f"no value of '{key}' is an id of the tracks, such as '{min(tracked)}'.")
-    start, end = (_limits(table, taken[role], role, order, zone) for role in _NAMES)
+    start, end = (_limits(table, taken[role], role, order, zone) for role in LIMIT_NAMES)
     if (start > end).any():
         raise InputError(f"row {(start > end).idxmax()} ends before it starts.")
 
     animals = fixes["id"].to_numpy(object, copy=True)
     animals[fixes["id"].isin(table[key])] = None
+    rows = np.full(len(fixes), -1)
     dates, by_id = fixes["date"].to_numpy(), fixes.groupby("id").indices
     tags = columns.called(ALIASES["id"][-1])
     animal = names[0] if key in tags and names[0] not in tags else key
@@ -71,19 +74,20 @@ def deployed(
         own = own[(dates[own] >= start[row]) & (dates[own] <= end[row])]
         if others := set(animals[own]) - {None, named[row]}:
             raise InputError(f"row {row} puts {table.at[row, key]} on {named[row]} while it is on {others.pop()}.")
-        animals[own] = named[row]
-    notes = [*unread, *columns.notes]
+        animals[own], rows[own] = named[row], row
+    notes = [*unread, *columns.notes, *remarks]
     if unlisted := sorted(tracked - set(table[key])):
         notes.append(f"No deployment is listed for {', '.join(unlisted[:8])}, so all their fixes are kept.")
     roles = {"id": animal} | ({"tag": key} if key != animal else {})
-    roles |= {role: "' with '".join(found) for role, found in taken.items() if found}
+    roles |= {role: "' with '".join(found) for role, found in taken.items() if found} | headers
     reading = ", ".join(f"{role} from '{column}'" for role, column in roles.items())
-    return pd.Series(animals, fixes.index, dtype=str), reading, notes
+    of_fixes = covariates.reindex(rows).set_axis(fixes.index)
+    return of_fixes.assign(id=pd.Series(animals, fixes.index, dtype=str)), reading, notes
 
 
 def _limit_columns(columns: Columns, role: str) -> list[str]:
     """The column of dates, and that of their times of day if there is one."""
-    found = [*map(columns.unique, columns.called(_NAMES[role]))]
+    found = [*map(columns.unique, columns.called(LIMIT_NAMES[role]))]
     clocks = [name for name in found if content(filled(columns.table[name])) == "clocks"]
     days = [name for name in found if name not in clocks]
     if len(days) > 1 or len(clocks) > 1:
@@ -99,7 +103,7 @@ def _check_unused(columns: Columns, taken: dict[str, list[str]], zone: tzinfo | 
     table, used = columns.table, list(chain(*taken.values()))
     as_it_comes = any(map(_is_movebank, used))
     headers = set(map(folded, table.columns))
-    lacking = [role for role in _NAMES if not taken[role] and headers.isdisjoint(map(folded, _NAMES[role]))]
+    lacking = [role for role in LIMIT_NAMES if not taken[role] and headers.isdisjoint(map(folded, LIMIT_NAMES[role]))]
     timed = all(len(found) > 1 or content(filled(table[found[0]])) == "moments" for found in taken.values() if found)
     for name, texts in columns.unused().items():
         # A tag's number may look like a spreadsheet's day.

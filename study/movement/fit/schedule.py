@@ -80,6 +80,19 @@ def schedule(data: TrackData, step: int, max_gap: int) -> Schedule:
     return Schedule(data, step, tracks, locations, skipped, notes)
 
 
+def matched(rows: pd.DataFrame, others: pd.DataFrame, direction: str) -> pd.DataFrame:
+    """For each of the `rows`, the next of the `others` with its `id`: "backward", "forward" or "nearest" by `date`."""
+    kinds = {"id": str, "date": "datetime64[us]"}
+    left = rows[list(kinds)].astype(kinds).reset_index(drop=True).sort_values("date")
+    right = others.astype(kinds).sort_values("date", kind="stable")
+    return pd.merge_asof(left, right, on="date", by="id", direction=direction).set_axis(left.index).sort_index()
+
+
+def usual_wait(waits: np.ndarray) -> float:
+    """Between fixes. Argos fixes come in bursts, so the median alone is too short a guide."""
+    return float(np.minimum(waits, np.quantile(waits, 0.9)).mean())
+
+
 def _microseconds(fixes: pd.DataFrame) -> np.ndarray:
     return fixes["date"].to_numpy().astype("datetime64[us]").astype(np.int64)
 
@@ -92,8 +105,7 @@ def _check_step(fixes: pd.DataFrame, step: int, max_gap: int) -> str:
     waits = waits[waits >= 1]
     if not len(waits):
         return "Each animal needs fixes at many different times."
-    # Argos fixes come in bursts, so the median wait alone is too short a guide.
-    wait = np.minimum(waits, np.quantile(waits, 0.9)).mean()
+    wait = usual_wait(waits)
     suited = worded(next((usual for usual in _USUAL_STEPS if usual >= 0.95 * wait), _USUAL_STEPS[-1]))
     advice = f"Fixes are about {worded(wait)} apart, which suits --step {suited} or somewhat more."
     if step * _MOST_STEPS_BETWEEN_FIXES < wait:

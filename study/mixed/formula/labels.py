@@ -6,8 +6,8 @@ import pandas as pd
 
 from ...errors import InputError
 from ...io.numbers import MISSING, looks_numeric, numbers
-from ...mixed.formula import label
-from ...mixed.formula.collation import in_rs_order
+from .collation import in_rs_order
+from .functions import label
 
 _MISSING = MISSING | {"?", "??", "???", "--"}
 _LEVELS_ALL_THE_SAME = {"none", "None", "NONE", "null", "Null", "Na", "Nan", "Nat"}  # treatments, genotypes, names
