@@ -17,7 +17,7 @@ _HOMES = {
     "StudyError": "errors",
     "StudyWarning": "errors",
     "compare": "analysis.measures.summary",
-    "compare_fits": "counts.fit.comparing",
+    "compare_fits": "comparisons",
     "drop": "store.dropping",
     "export": "api",
     "fit_counts": "counts.fit.request",

@@ -30,7 +30,7 @@ COMMANDS = {
     "report": "write one HTML page about a study",
     "fit tracks": "estimate locations and behavioural states from real tracks",
     "fit counts": "fit behavioural counts, with their stochastic error taken out",
-    "fit compare": "say which of several fits of the same counts predicts best",
+    "fit compare": "say which of several fits of the same counts or tracks predicts best",
     "fit summaries": "correct published effect sizes from a mean count and its SD",
     "plan": "find the cheapest levels of some factors of any study that meet a target; or plan from a fit",
     "plan counts": "find the cheapest design of counts that is precise enough",

@@ -2,11 +2,11 @@ from argparse import ArgumentParser, Namespace
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("folders", nargs="+", metavar="FIT_FOLDER", help="two or more that `study fit counts` wrote")
+    parser.add_argument("folders", nargs="+", metavar="FIT_FOLDER", help="two or more, all of counts or all of tracks")
 
 
 def main(arguments: Namespace) -> int:
-    from ..counts.fit.comparing import compare_fits
+    from ..comparisons import compare_fits
 
     table = compare_fits(*arguments.folders)
     print(table.attrs["verdict"], "", sep="\n")

@@ -1,8 +1,11 @@
 from argparse import ArgumentParser, Namespace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..errors import InputError
 from .options import add_fitting, add_repeatable, pairs_from, priors_from
+
+if TYPE_CHECKING:
+    from ..movement.tables import TrackTables
 
 _READING = "columns", "date_order", "error", "crs", "timezone", "deployments"
 
@@ -12,7 +15,11 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--step", help="the time between estimated locations, such as 6h or 30min")
     add_fitting(parser, needs_out=False)  # a dry run writes nothing
     parser.add_argument("--dry-run", action="store_true", help="show how the files are read, and fit nothing")
-    parser.add_argument("--pooling", default="joint", help="joint (the default), separate or hierarchical")
+    parser.add_argument("--pooling", help="hierarchical (the default for three or more animals), joint or separate")
+    parser.add_argument("--states", type=int, default=2, help="2 (the default), or 3 with a state of resting")
+    parser.add_argument("--switching", metavar="FORMULA", help='covariates of switching: "~ depth + solar_time"')
+    parser.add_argument("--at", metavar="FILE", help="a table of ids and times, such as dives, to place and classify")
+    add_repeatable(parser, "--at-column", "ROLE=NAME", "name a column of that table, such as date=start")
     add_repeatable(parser, "--column", "ROLE=NAME", "name a column, such as id=tag; hdop= for none")
     parser.add_argument("--date-order", help="day-first, month-first or year-first, where the dates do not show it")
     parser.add_argument("--error", help="for fixes that state no error: gps, an Argos class, or an SD such as 30m")
@@ -21,12 +28,13 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--deployments", metavar="FILE", help="a table of each animal's id, start and end")
     parser.add_argument("--max-gap", help="a longer gap splits a track (default: 7d, but from 5 to 28 steps)")
     parser.add_argument("--max-sweeps", type=int, help="where to give up on convergence (default: about ten minutes)")
-    parser.add_argument("--no-compare", action="store_true", help="skip the report's short fit of the other pooling")
+    parser.add_argument("--no-compare", action="store_true", help="skip the brief fits that check and compare it")
 
 
 def main(arguments: Namespace) -> int:
     options = vars(arguments).copy()
     options["columns"] = pairs_from(options.pop("column"), "--column ROLE=NAME")
+    options["at_columns"] = pairs_from(options.pop("at_column"), "--at-column ROLE=NAME")
     if options.pop("dry_run"):
         return _dry_run(options)
     if missing := [f"--{name}" for name in ("step", "out") if options[name] is None]:
@@ -37,22 +45,42 @@ def main(arguments: Namespace) -> int:
     options["priors"] = priors_from(options.pop("prior"))
     options["compare"] = not options.pop("no_compare")
     fit = fit_tracks(options.pop("files"), **options)
-    shared = fit.parameters[(fit.parameters["unit"] == "") | (len(fit.posterior["posterior"]["id"]) == 1)]
-    if len(shared):
-        table = shared.drop(columns=["unit", "status"])
-        print(table.to_string(index=False, float_format="{:.3f}".format, formatters={"ess": "{:.0f}".format}))
+    _summarise(fit)
     verdict = "Converged" if fit.converged else "Not converged"
     print(f"{verdict} after {fit.sweeps:,} sweeps of {fit.chains} chains. Open report.html in {arguments.out}")
     return 0 if fit.converged else 1
 
 
-def _dry_run(options: dict[str, Any]) -> int:
-    from ..movement.fit.schedule import schedule, step_and_gap
-    from ..movement.reader import read_tracks
+def _summarise(fit: TrackTables) -> None:
+    """What holds for all the animals, or for the only one, and the time budget."""
+    from ..movement.tables import SWITCHING
 
-    data = read_tracks(options["files"], **{name: options[name] for name in _READING})
+    rows = fit.parameters
+    if fit.states["id"].nunique() > 1:
+        by_term = rows["quantity"].str.startswith(SWITCHING) & (fit.pooling != "separate")
+        rows = rows[by_term | ((rows["unit"] == "") & ~rows["quantity"].str.startswith("variation_"))]
+    if len(rows):
+        terms = (" " + rows["unit"]).where(rows["quantity"].str.startswith(SWITCHING), "")
+        table = rows.assign(quantity=rows["quantity"] + terms).drop(columns=["unit", "status"])
+        print(table.to_string(index=False, float_format="{:.3f}".format, formatters={"ess": "{:.0f}".format}))
+    overall = fit.budgets[fit.budgets["id"] == ""].itertuples()
+    print("Time:", ", ".join(f"{r.name} {r.estimate:.0%} ({r.lower:.0%} to {r.upper:.0%})" for r in overall))
+
+
+def _dry_run(options: dict[str, Any]) -> int:
+    from ..io.arguments import checked
+    from ..movement.fit.posing import pose
+    from ..movement.fit.request import read_inputs
+    from ..movement.fit.schedule import step_and_gap
+    from ..movement.model import Pooling
+
+    pooling = options["pooling"] and checked("pooling", options["pooling"], Pooling)
+    wanted = {name: options[name] for name in ("switching", "at", "at_columns", *_READING)}
+    data, formula, moments = read_inputs(options["files"], **wanted)
     print(data, flush=True)
+    notes = moments.notes if moments else []
     if options["step"] is not None:
-        for note in schedule(data, *step_and_gap(options["step"], options["max_gap"])).notes:
-            print(note)
+        notes = pose(data, *step_and_gap(options["step"], options["max_gap"]), pooling, formula, moments).notes
+    for note in notes:
+        print(note)
     return 0

@@ -36,7 +36,7 @@ def posterior_tree(
     return xr.DataTree.from_dict({name: group for name, group in groups.items() if group})
 
 
-def save_posterior(tree: xr.DataTree, path: FilePath) -> None:
+def save_posterior(tree: xr.DataTree | xr.Dataset, path: FilePath) -> None:
     """Write a NetCDF file for `arviz.from_netcdf` or `xarray.open_datatree`."""
     with replacing(path) as scratch:
         tree.to_netcdf(scratch, engine="h5netcdf")

@@ -4,8 +4,11 @@ from collections.abc import Collection
 from itertools import islice
 
 import numpy as np
+import pandas as pd
 
 from .numbers import significant
+
+_CLEAR_SES, _CLEAR_ELPD = 2, 2
 
 
 def plural(number: float, noun: str) -> str:
@@ -35,6 +38,14 @@ def amount(value: float, digits: int, *, is_share: bool) -> str:
 
 def money(cost: float) -> str:
     return f"{cost:,.0f}" if cost >= 1000 else np.format_float_positional(cost + 0.0, 4, fractional=False, trim="-")
+
+
+def leading(ranked: pd.DataFrame, predicted: str) -> str:
+    """The verdict on fits in order of their log scores, from each one's `difference` from the best and its SE."""
+    best, second = ranked["fit"].tolist()[:2]
+    gap, error = abs(ranked["difference"].iloc[1]), ranked["difference_se"].iloc[1]
+    clearly = "" if gap > max(_CLEAR_SES * error, _CLEAR_ELPD) else ", which is too little to choose by"
+    return f"{best} predicts {predicted} best: it is {gap:.1f} (SE {error:.1f}) ahead of {second}{clearly}."
 
 
 def percent(chance: float) -> str:

@@ -9,6 +9,10 @@ import xarray as xr
 
 from .data.projection import Projection
 
+STATE_NAMES = "transient", "searching", "resting"
+SWITCHING = "switching"
+"""How the name of a covariate's coefficient starts"""
+
 
 class Switches(NamedTuple):
     """Draws of the switching probabilities of one animal or, where `unit` is "", of all."""
@@ -38,3 +42,7 @@ class TrackTables:
     left_out: pd.DataFrame = field(repr=False)
     switching: list[Switches] = field(repr=False)
     posterior: xr.DataTree = field(repr=False)
+    budgets: pd.DataFrame = field(repr=False)
+    curves: pd.DataFrame | None = field(default=None, repr=False)
+    at: pd.DataFrame | None = field(default=None, repr=False)
+    held_out: pd.DataFrame | None = field(default=None, repr=False)

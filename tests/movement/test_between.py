@@ -1,10 +1,9 @@
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 
 from study.movement.fit import between
 from study.movement.fit.between import positions_at
+from study.movement.gibbs.chains import PathDraws
 from study.movement.tracks import Tracks
 
 DRAWS = 40_000
@@ -23,7 +22,7 @@ def known():
     detours = random.normal(size=(7, 2)) * (FIX_TIMES % 1 > 0)[:, None]
     detours[2] = detours[1]
     parts = {"shifts": random.normal(size=(5, 2)), "detours": detours, "diffusion": DIFFUSION}
-    return tracks, SimpleNamespace(**{name: np.repeat(part[..., None], DRAWS, -1) for name, part in parts.items()})
+    return tracks, PathDraws(**{name: np.repeat(part[..., None], DRAWS, -1) for name, part in parts.items()})
 
 
 @pytest.mark.parametrize("a_pass", [2, 4096])

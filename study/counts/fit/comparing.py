@@ -1,7 +1,7 @@
 """Which of several fits of the same responses predicts best: by leave-one-out for posteriors, and otherwise by AIC."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,12 +13,13 @@ from scipy.special import logsumexp
 from ...engines.importance import pareto_smooth
 from ...errors import InputError
 from ...io.arguments import FilePath
+from ...io.wording import leading
 from ..data.posing import CountData
 from .record import Record
 
 _MOST_PARETO_K, _FEW_DOUBTFUL = 0.7, 0.01
 _ROWS_AT_ONCE = 256
-_CLEAR_SES, _CLEAR_ELPD, _CLEAR_AIC = 2, 2, 4
+_CLEAR_AIC = 4
 
 
 class _Entry(NamedTuple):
@@ -28,15 +29,9 @@ class _Entry(NamedTuple):
     source: Any
 
 
-def compare_fits(*fits: Any) -> pd.DataFrame:
-    """One row for each fit, best first. `attrs["verdict"]` says what follows, and `attrs["notes"]` what to beware of.
-
-    fits: folders that `fit_counts` wrote, or what it returned; or one dict of those, by name.
-    """
-    if len(fits) == 1 and isinstance(fits[0], Mapping | list | tuple):
-        fits = fits[0]  # type: ignore[assignment]
-    named = fits.items() if isinstance(fits, Mapping) else enumerate(fits, 1)
-    entries = [_entry(name, fit) for name, fit in named]
+def compare_counts(fits: Sequence[tuple[str, Any]]) -> pd.DataFrame:
+    """From each fit's name and its folder or `CountFit`, a row for each with the best first."""
+    entries = [_entry(name, fit) for name, fit in fits]
     _require_comparable(entries)
     table = pd.DataFrame(
         {"fit": each.name, "formula": each.record.request.formula, "family": each.data.short_family} for each in entries
@@ -49,18 +44,12 @@ def compare_fits(*fits: Any) -> pd.DataFrame:
     return table.reset_index(drop=True)
 
 
-def _entry(name: object, fit: Any) -> _Entry:
-    is_folder = isinstance(fit, str | os.PathLike)
-    if not is_folder and not hasattr(fit, "record"):
-        raise InputError(f"Compare fits of counts, or their folders; not a {type(fit).__name__}.")
-    record = Record.read(fit) if is_folder else fit.record
-    label = name if isinstance(name, str) else str(fit) if is_folder else f"fit {name}"
-    return _Entry(label, record, record.posed(), fit)
+def _entry(name: str, fit: Any) -> _Entry:
+    record = Record.read(fit) if isinstance(fit, str | os.PathLike) else fit.record
+    return _Entry(name, record, record.posed(), fit)
 
 
 def _require_comparable(entries: Sequence[_Entry]) -> None:
-    if len(entries) < 2:
-        raise InputError("Give two or more fits to compare.")
     first = entries[0]
     for other in entries:
         both = f"{first.name} and {other.name}"
@@ -114,16 +103,13 @@ def _by_loo(table: pd.DataFrame, entries: Sequence[_Entry]) -> tuple[pd.DataFram
         p_loo=(within - pointwise).sum(1),
         doubtful_rows=(shapes > _MOST_PARETO_K).sum(1),
     ).sort_values("elpd_loo", ascending=False, kind="stable")
-    best, second = table["fit"].tolist()[:2]
-    gap, error = -table["difference"].iloc[1], table["difference_se"].iloc[1]
-    clearly = "" if gap > max(_CLEAR_SES * error, _CLEAR_ELPD) else ", which is too little to choose by"
     notes = [
         f"In {row.fit}, {row.doubtful_rows:,} of {rows:,} rows sway the fit too much to be left out by reweighting "
         f"(Pareto k over {_MOST_PARETO_K}), so its score is too high. Check the order by --engine ml."
         for row in table.itertuples()
         if row.doubtful_rows > _FEW_DOUBTFUL * rows
     ]
-    return table, f"{best} predicts a new row best: it is {gap:.1f} (SE {error:.1f}) ahead of {second}{clearly}.", notes
+    return table, leading(table, "a new row"), notes
 
 
 def _log_likelihood(entry: _Entry) -> np.ndarray:

@@ -5,16 +5,16 @@ Brownian bridge.
 """
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
+from ..gibbs.chains import PathDraws
 from ..tracks import Tracks
 
 _TIMES_A_PASS = 4096
 
 
-def positions_at(tracks: Tracks, paths: Any, times: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def positions_at(tracks: Tracks, paths: PathDraws, times: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Joint draws, (time, 2, draw), at times in the units of `Tracks.time`. NaN for a time that is in no segment."""
     positions = np.full((len(times), *paths.shifts.shape[1:]), np.nan)
     for rows, draws in positions_in_passes(tracks, paths, times, rng):
@@ -23,7 +23,7 @@ def positions_at(tracks: Tracks, paths: Any, times: np.ndarray, rng: np.random.G
 
 
 def positions_in_passes(
-    tracks: Tracks, paths: Any, times: np.ndarray, rng: np.random.Generator
+    tracks: Tracks, paths: PathDraws, times: np.ndarray, rng: np.random.Generator
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """As `positions_at`, in little memory: some indices into `times`, and the draws for those."""
     times, rough, fix_times = np.asarray(times, float), tracks.rough_path(), tracks.fix_times()

@@ -22,6 +22,7 @@ _POINTS_A_CURVE, _ROWS_AVERAGED = 49, 200
 class SwitchingDesign:
     """The covariates of one fit, as the sampler takes them and as the user wrote them."""
 
+    formula: str
     terms: list[str]
     basis: np.ndarray
     """(location, column), as `Tracks.covariates`"""
@@ -65,9 +66,10 @@ def switching_design(formula: Formula, schedule: Schedule, *, separately: bool) 
     for name in variables:
         with suppress(InputError):  # log(a - b) has no value at some a for some b, and only a plot is lost
             grids[name] = _grid(covariates, rows, name)
+    text = f"~ {formula.text.strip().removeprefix('~').strip()}"
     # The switch into the step that ends at a location happens at the location before it.
     basis = covariates.basis[np.arange(len(rows)) - ~tracks.first]
-    return SwitchingDesign(covariates.names, basis, covariates.to_coefficients, grids, notes)
+    return SwitchingDesign(text, covariates.names, basis, covariates.to_coefficients, grids, notes)
 
 
 def _at_locations(values: pd.Series, schedule: Schedule, notes: list[str]) -> np.ndarray | pd.Categorical:

@@ -1,42 +1,40 @@
 """Fit the switching model to real tracks."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+import signal
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, Literal
 
-import numpy as np
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
-
-from ...engines.diagnostics import REAL_DATA
-from ...errors import InputError
+from ...errors import InputError, StudyError
 from ...io.arguments import FilePath, Range, Seed, checked
 from ...io.durations import Duration
-from ...io.folders import output_folder
 from ...io.output import terminal
 from ...io.tables import TableSource
-from ..gibbs.apart import sampling
-from ..gibbs.engine import Gibbs, Headway, HeadwayListener
-from ..model import Pooling, Switching
-from ..reader import read_tracks
-from ..studies.catalogue import METHODS
-from .result import TABLES, TrackFit, tabulated
-from .schedule import schedule, step_and_gap
-
-_WARMUP, _SAMPLES = 500, 1000
-_MOST_WORK = 1.5e9  # sweeps × (locations + fixes): five to fifteen minutes of one core
-_SWEEP_LIMITS = 5_000, 1_000_000
-_MOST_SWEEPS_TO_COMPARE = 5_000
+from ...mixed.formula import Formula
+from ..model import Pooling
+from ..moments import Moments, read_moments
+from ..reader import TrackData, read_tracks
+from ..studies.catalogue import roaming
+from .covariates import wanted_by
+from .folder import cleared_folder
+from .posing import pose
+from .result import TrackFit, save_unfitted
+from .running import run_fit
+from .schedule import step_and_gap
+from .stopping import stoppable
 
 
 def fit_tracks(
     sources: TableSource | Iterable[TableSource],
     step: Duration,
     *,
-    pooling: Pooling = "joint",
+    pooling: Pooling | None = None,
+    states: int = 2,
+    switching: str | None = None,
+    at: TableSource | None = None,
+    at_columns: Mapping[str, str] | None = None,
     out: FilePath | None = None,
     overwrite: bool = False,
     columns: Mapping[str, str] | None = None,
@@ -56,77 +54,78 @@ def fit_tracks(
 
     step: the time between locations, such as "6h".
     pooling: whether animals share their parameters ("joint"), have their own ("separate"), or draw them from a
-        population ("hierarchical").
+        population ("hierarchical"). By default hierarchical for three or more animals, and otherwise joint.
+    states: 2 (transient and searching) or 3 (and resting).
+    switching: covariates of switching, such as "~ depth + solar_time".
+    at: a table of ids and times at which to estimate locations and states too. `at_columns` names its columns.
     out: a folder for the tables, posterior and report. Without it nothing is written.
     columns, date_order, error, crs, timezone, deployments: what the files do not show; see `read_tracks`.
     max_gap: a longer gap between fixes splits a track. By default a week, but from 5 to 28 steps.
     max_sweeps: where to give up on chains that do not agree. By default, after about ten minutes.
-    compare: also make a short fit of the other pooling, to show switching both by animal and pooled.
+    compare: also make brief fits: one that predicts held-out fixes, for `compare_fits`, and one of the other pooling.
+
+    Ctrl-C stops the sampling, and gives the fit as it stands.
     """
-    model = Switching(checked("pooling", pooling, Pooling))
-    target = METHODS[model.pooling].configure(priors=priors or {}, sampler={}).target
-    seed = checked("seed", seed, Seed)
+    pooling = pooling and checked("pooling", pooling, Pooling)
+    states, seed = checked("states", states, Literal[2, 3]), checked("seed", seed, Seed)
     if max_sweeps is not None:
         max_sweeps = checked("max_sweeps", max_sweeps, Annotated[int, Range(at_least=100, at_most=10**8)])
     seconds, gap = step_and_gap(step, max_gap)
-    data = read_tracks(
-        sources,
-        columns=columns,
-        date_order=date_order,
-        error=error,
-        crs=crs,
-        timezone=timezone,
-        deployments=deployments,
-    )
+    reading = {"date_order": date_order, "error": error, "crs": crs, "timezone": timezone, "deployments": deployments}
+    data, formula, moments = read_inputs(sources, switching, at, at_columns, columns=columns, **reading)
     console = terminal(quiet=quiet, stderr=True)
     for line in (*data.reading, *data.notes):
         console.print(line)
-    scheduled = schedule(data, seconds, gap)
-    n_fixes, n_animals, n_locations = len(scheduled.data.fixes), len(scheduled.ids), len(scheduled.locations)
-    if model.pooling == "hierarchical" and n_animals < 2:
-        raise InputError("Hierarchical pooling needs at least two animals that can be fitted. Use --pooling joint.")
-    if out is not None:
-        written = {Path(out, f"{name}.csv").resolve() for name in TABLES}
-        inputs = {*data.fixes["file"], *data.left_out["file"]}
-        for name in inputs | ({deployments} if isinstance(deployments, str | os.PathLike) else set()):
-            if Path(name).resolve() in written:
-                raise InputError(f"The results would replace your input, {name}. Choose another folder for --out.")
-        output_folder(out, overwrite)
-    limit = max_sweeps or int(np.clip(_MOST_WORK / (n_locations + n_fixes), *_SWEEP_LIMITS))
-    engine = Gibbs(warmup=min(_WARMUP, limit), samples=min(_SAMPLES, limit), max_sweeps=limit)
-    console.print(f"Fixes: {n_fixes:,}. Animals: {n_animals:,}. Locations to fit: {n_locations:,}.")
-    with ExitStack() as stack:
-        report = stack.enter_context(_progress_bar(console))
-        main = sampling(engine, target, seed, scheduled.tracks, watched=True, thresholds=REAL_DATA, paths=True)
-        waits = {model: stack.enter_context(main)}
-        if compare and n_animals > 1 and model.pooling != "hierarchical":
-            other = Switching("separate" if model.pooling == "joint" else "joint")
-            brief = replace(engine, max_sweeps=max(engine.samples, min(_MOST_SWEEPS_TO_COMPARE, limit // 10)))
-            waits[other] = stack.enter_context(sampling(brief, replace(target, model=other), seed, scheduled.tracks))
-        fits = {each: wait(report) for each, wait in waits.items()}
-    result = tabulated(scheduled, model, fits, engine.chains)
-    if out is not None:
-        result.save(out, overwrite=True)
+    posed = pose(data, seconds, gap, pooling, formula, moments)
+    target = roaming(posed.pooling, states).configure(priors=priors or {}, sampler={}).target
+    schedule = posed.schedule
+    named = {*data.fixes["file"].unique(), *data.left_out["file"].unique(), *filter(_is_path, (deployments, at))}
+    inputs = [Path(name).absolute() for name in named]
+    # First what is known already, since a process that is killed gets no chance to write.
+    if folder := None if out is None else cleared_folder(out, overwrite, inputs):
+        save_unfitted(schedule, "the fit did not finish", folder)
+    console.print(
+        f"Fixes: {len(schedule.data.fixes):,}. Animals: {len(schedule.ids):,}. Locations to fit: "
+        f"{len(schedule.locations):,}. Pooling: {posed.pooling}."
+    )
+    for note in posed.notes:
+        console.print(note)
+    with stoppable() as stop:
+        try:
+            result = run_fit(posed, target, seed, stop, console, max_sweeps=max_sweeps, compare=compare)
+        except StudyError as fault:
+            if folder:
+                save_unfitted(schedule, str(fault), folder)
+            raise
+        result = replace(result, inputs=inputs)
+        if folder:
+            result.save(folder, overwrite=True)
     for note in result.notes:
-        if note not in data.notes:
+        if note not in data.notes and note not in posed.notes:
             console.print(note)
+    if stop.received == signal.SIGTERM:  # a program that was told to end must not go on to its next fit
+        raise StudyError(f"Terminated. What the fit had is in {folder}." if folder else "Terminated.")
     return result
 
 
-@contextmanager
-def _progress_bar(console: Console) -> Iterator[HeadwayListener]:
-    """A bar on a terminal, and otherwise a line at each check of convergence."""
-    parts = TextColumn("{task.description}"), BarColumn(), TimeElapsedColumn()
-    with Progress(*parts, console=console, transient=True, disable=not console.is_interactive) as bar:
-        task = bar.add_task("Compiling", total=None)
+def read_inputs(
+    sources: TableSource | Iterable[TableSource],
+    switching: str | None,
+    at: TableSource | None,
+    at_columns: Mapping[str, str] | None,
+    **reading: Any,
+) -> tuple[TrackData, Formula | None, Moments | None]:
+    """`reading` is for `read_tracks`."""
+    if at is None and at_columns:
+        raise InputError("--at-column names a column of the table for --at. Give that too.")
+    formula = None if switching is None else Formula.of_covariates(switching)
+    data = read_tracks(sources, covariates=wanted_by(formula), **reading)
+    if at is None:
+        return data, formula, None
+    dates = {name: reading[name] for name in ("date_order", "timezone")}
+    moments = read_moments(at, data.fixes["id"].unique(), columns=at_columns, of_tracks=reading["columns"], **dates)
+    return replace(data, reading=[*data.reading, moments.reading]), formula, moments
 
-        def report(headway: Headway) -> None:
-            so_far = "" if np.isnan(headway.rhat) else f" (R-hat {headway.rhat:.3f}, ESS {headway.ess:.0f} so far)"
-            if bar.disable and headway.planned != bar.tasks[0].total:
-                console.print(f"Sampling to {headway.planned:,} sweeps{so_far}")
-            text = f"Sweep {headway.sweeps:,} of {headway.planned:,}{so_far}"
-            bar.update(
-                task, description=text, completed=min(headway.sweeps, headway.planned - 1), total=headway.planned
-            )
 
-        yield report
+def _is_path(source: object) -> bool:
+    return isinstance(source, str | os.PathLike)

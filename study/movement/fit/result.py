@@ -1,167 +1,222 @@
 """From the sampler's draws to the tables of a fit, and from those to a folder."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 from scipy.special import stdtr
 
 from ...engines.diagnostics import REAL_DATA
 from ...errors import StudyError
 from ...io.arguments import FilePath
+from ...io.durations import exactly
 from ...io.folders import write_folder
-from ...io.posterior import posterior_tree
-from ..data.projection import nearest_turn
-from ..gibbs.engine import GibbsFit, equally_many_draws, summarise_path
+from ...io.output import write_csv
+from ...io.posterior import save_posterior
+from ...io.wording import some_of
+from ..data.covariates import covariate_columns
+from ..data.projection import EARTH
+from ..gibbs.chains import PathDraws
+from ..gibbs.engine import GibbsFit
 from ..model import Switching
 from ..reader import reasons_counted
-from ..tables import Switches, TrackTables
+from ..tables import SWITCHING, TrackTables
 from ..tracks import along_axes, interpolated
+from .budgets import doubts_about_states, time_budgets
+from .folder import OPTIONAL_TABLES, TrackRecord, cleared_folder
+from .geojson import write_geojson
+from .parameters import fitted_parameters, is_slope, switches, with_ids
+from .places import at_locations, at_moments, evenly
+from .posing import PosedTracks
 from .schedule import Schedule
+from .speeds import impossible_legs, top_speeds
 
-TABLES = "states", "parameters", "animals", "fixes", "left_out"
-_LOCATIONS_A_PASS = 4096
 _OUTLIER_CHANCE = 0.001
+_FEWEST_PATHS = 100
+_REASONS = {"ok": "", "unconverged": "the chains did not agree in time", "failed": "the sampler broke down"}
 
 
+@dataclass(frozen=True, kw_only=True)
 class TrackFit(TrackTables):
+    paths: xr.Dataset = field(repr=False)
+    """Joint draws of `lon`, `lat` and `state`"""
+    record: TrackRecord = field(repr=False)
+    inputs: Sequence[Path] = field(default=(), repr=False)
+    """The files that it was made from"""
+
     def save(self, out: FilePath, *, overwrite: bool = False) -> Path:
-        """Write the tables, the posterior and the report into a folder."""
+        """Write the tables, the draws and the report into a folder."""
         from ..report.page import write_tracks_report  # matplotlib is slow to import
 
-        # As text, since pandas would drop the time of day where it is midnight throughout.
-        states = self.states.assign(date=self.states["date"].dt.strftime("%Y-%m-%d %H:%M:%S"))
         fixes = self.fixes[["file", "row", "id", "date", "lon", "lat", "lc", "error", "distance_km", "outlier"]]
-        tables = states.round(6), self.parameters, self.animals, fixes, self.left_out
-        named = dict(zip(TABLES, tables, strict=True))
-        return write_folder(out, overwrite, named, partial(write_tracks_report, self), self.posterior)
+        tables = {"states": _as_written(self.states), "fixes": fixes}
+        names = "parameters", "animals", "left_out", "budgets", *self.record.tables
+        tables |= {name: getattr(self, name) for name in names}
+        if self.at is not None:
+            tables["at"] = _as_written(self.at, "reason")
+        folder = cleared_folder(out, overwrite, self.inputs)
+        self.record.write(folder)
+        save_posterior(self.paths, folder / "paths.nc")
+        write_geojson(self.states, folder / "tracks.geojson")
+        return write_folder(folder, True, tables, partial(write_tracks_report, self), self.posterior)
+
+    def with_held_out(self, table: pd.DataFrame, converged: bool) -> Self:
+        record = replace(self.record, converged=self.converged and converged, tables=[*self.record.tables, "held_out"])
+        return replace(self, held_out=table, record=record)
+
+
+def _as_written(places: pd.DataFrame, last: str | None = None) -> pd.DataFrame:
+    """Rounded up to the `last` column. Dates are text, since pandas drops a time of day that is always midnight."""
+    rounded = places.round(dict.fromkeys(places.loc[:, :last].select_dtypes(float), 6))
+    fraction = ".%f" if (places["date"].dt.microsecond > 0).any() else ""
+    return rounded.assign(date=places["date"].dt.strftime(f"%Y-%m-%d %H:%M:%S{fraction}"))
+
+
+def save_unfitted(schedule: Schedule, reason: str, folder: Path) -> None:
+    """What is known without a fit."""
+    write_csv(
+        _animal_table(schedule, dict.fromkeys(schedule.ids, "failed"), {"failed": reason}), folder / "animals.csv"
+    )
+    write_csv(schedule.data.left_out, folder / "left_out.csv")
 
 
 def tabulated(
-    schedule: Schedule, model: Switching, by_model: Mapping[Switching, list[GibbsFit]], chains: int
+    posed: PosedTracks,
+    model: Switching,
+    by_model: Mapping[Switching, list[GibbsFit]],
+    chains: int,
+    rng: np.random.Generator,
+    *,
+    stopped: bool = False,
 ) -> TrackFit:
     """The result for `model`. Any other in `by_model` adds only its switching probabilities."""
-    fits, ids, left_out = by_model[model], schedule.ids, schedule.data.left_out
-    animals, parameters = _animal_table(schedule, fits), _parameter_table(model, fits, ids)
-    failed = animals.loc[animals["status"] == "failed", "id"]
+    schedule, fits, reasons = posed.schedule, by_model[model], _REASONS
+    ids, left_out = schedule.ids, schedule.data.left_out
+    if stopped:
+        fits = [fit._replace(state=fit.state._replace(converged=fit.state.converged & False)) for fit in fits]
+        reasons = _REASONS | {"unconverged": "the fit was stopped"}
+    status = {name: fit.status for fit, own in with_ids(fits, ids) for name in own}
+    failed = [name for name, word in status.items() if word == "failed"]
     if len(failed) == len(ids):
         raise StudyError(
-            "The sampler broke down on these tracks. Check the fixes' stated errors, or try --pooling separate."
+            f"The sampler broke down on these tracks. {schedule.advice} Also check the fixes' stated errors."
         )
-    states = _state_table(schedule, fits)
-    fixes = _fix_table(schedule, fits, states)
-    sweeps = max(fit.sweeps for fit in fits)
-    draws = equally_many_draws(model, fits)
-    dims = {name: ["id"] for name in draws if model.of_each_animal(name)}
+    paths = joined_paths(fits)
+    chances = np.concatenate([fit.chances * (np.nan if fit.status == "failed" else 1) for fit in fits])
+    states, drawn = at_locations(schedule, paths, chances)
+    fixes = _fix_table(schedule, paths, states)
+    sound = ~states["id"].isin(failed)
+    states, drawn, at = states[sound], drawn.isel(location=sound.to_numpy()) if failed else drawn, None
+    if posed.moments is not None:
+        at, drawn_at = at_moments(schedule, paths, chances, posed.moments, rng)
+        drawn = drawn.merge(drawn_at)
+    parameters = fitted_parameters(schedule, model, fits, posed.design)
+    converged = all(word == "ok" for word in status.values())
 
-    notes = [*schedule.data.notes, *schedule.notes]
+    notes = [*schedule.data.notes, *posed.notes]
     if len(left_out):
         notes.append(f"Left out {len(left_out):,} of {len(left_out) + len(fixes):,} rows: {reasons_counted(left_out)}.")
-    if len(failed):
-        notes.append(f"The sampler broke down on {', '.join(failed)}, so they have no states.")
-    if len(unsure := parameters[parameters["status"] == "unconverged"]):
-        who = ", ".join(unsure["unit"].unique()) if model.pooling == "separate" else "the fit"
-        worst = unsure.sort_values("ess").iloc[0]
-        notes.append(
-            f"NOT CONVERGED after {sweeps:,} sweeps: {who} (R-hat up to {unsure['rhat'].max():.3f}, ESS down to "
-            f"{unsure['ess'].min():.0f}; the goal is {REAL_DATA.rhat} and {REAL_DATA.ess}). The slowest is "
-            f"{' of '.join(filter(None, worst[['quantity', 'unit']]))}. If the report shows chains at different "
-            "levels, the fixes allow more than one path: check that track for wild fixes, try a longer --step, or "
-            "leave it out. Otherwise raise --max-sweeps."
-        )
+    if failed:
+        notes.append(f"The sampler broke down on {', '.join(failed)}, so they have no states. {schedule.advice}")
+    notes += [*impossible_legs(states), *doubts_about_states(chances)]
+    if (draws := paths.states.shape[-1]) < _FEWEST_PATHS:
+        notes.append(f"The limits of locations and time budgets rest on only {draws} draws, and are too narrow.")
+    if "unconverged" in status.values():
+        notes.append(_not_converged(model, fits, ids, stopped))
+    optional = {"at": at, "curves": parameters.curves}
+    record = TrackRecord(
+        posed.fingerprint,
+        exactly(schedule.step),
+        model.pooling,
+        model.states,
+        posed.design.formula if posed.design else "~ 1",
+        converged,
+        [name for name in OPTIONAL_TABLES if optional.get(name) is not None],
+    )
     return TrackFit(
         pooling=model.pooling,
         step=pd.Timedelta(seconds=schedule.step),
-        converged=bool((parameters["status"] == "ok").all()),
+        converged=converged,
         chains=chains,
-        sweeps=sweeps,
+        sweeps=max(fit.sweeps for fit in fits),
         projection=schedule.data.projection,
         notes=notes,
-        states=states[~states["id"].isin(failed)],
-        parameters=parameters,
+        states=states,
+        parameters=parameters.table,
         fixes=fixes[~fixes["id"].isin(failed)],
-        animals=animals,
+        animals=_animal_table(schedule, status, reasons).merge(top_speeds(states).round(3), "left", on="id"),
         left_out=left_out,
-        switching=[row for each, own in by_model.items() for row in _switches(each, own, ids)],
-        posterior=posterior_tree(draws, dims=dims, coords={"id": ids}),
+        switching=[row for each, own in {**by_model, model: fits}.items() for row in switches(each, own, ids)],
+        posterior=parameters.posterior,
+        budgets=time_budgets(schedule.tracks, ids, chances, paths.states),
+        paths=drawn,
+        record=record,
+        **optional,
     )
 
 
-def _with_ids(fits: list[GibbsFit], ids: np.ndarray) -> Iterator[tuple[GibbsFit, np.ndarray]]:
-    return zip(fits, np.split(ids, len(fits)), strict=True)
+def joined_paths(fits: list[GibbsFit]) -> PathDraws:
+    """Of all the animals. Those that were fitted separately are thinned to the fewest draws."""
+    each = [fit.paths for fit in fits if fit.paths is not None]
+    if len(each) == 1:
+        return each[0]
+    fewest = min(paths.states.shape[-1] for paths in each)
+
+    def joined(name: str) -> np.ndarray:
+        parts = (getattr(paths, name) for paths in each)
+        return np.concatenate([part[..., evenly(part.shape[-1], fewest)] for part in parts], axis=int(name == "psi"))
+
+    return PathDraws(*map(joined, PathDraws._fields))
 
 
-def _parameter_table(model: Switching, fits: list[GibbsFit], ids: np.ndarray) -> pd.DataFrame:
-    """One row for each quantity and unit, the shared ones first."""
-    summaries = "estimate", "sd", "lower", "upper", "rhat", "ess"
-    rows = [
-        (name, unit, *(getattr(estimate, summary)[member] for summary in summaries), fit.status)
-        for fit, own in _with_ids(fits, ids)
+def _not_converged(model: Switching, fits: list[GibbsFit], ids: np.ndarray, stopped: bool) -> str:
+    unsure = [(fit, own) for fit, own in with_ids(fits, ids) if fit.status == "unconverged"]
+    rows = pd.DataFrame(
+        (SWITCHING if is_slope(name) else name, unit, estimate.rhat[member], estimate.ess[member])
+        for fit, own in unsure
         for name, estimate in fit.estimates.items()
         for member, unit in enumerate(own if model.of_each_animal(name) else [""])
-    ]
-    table = pd.DataFrame(rows, columns=["quantity", "unit", *summaries, "status"])
-    return table.sort_values("unit", kind="stable", ignore_index=True)
+    ).set_axis(["quantity", "unit", "rhat", "ess"], axis="columns")
+    who = some_of([own[0] for _, own in unsure]) if model.pooling == "separate" else "the fit"
+    verdict = (
+        f"NOT CONVERGED after {max(fit.sweeps for fit in fits):,} sweeps: {who} (R-hat up to {rows['rhat'].max():.3f}, "
+        f"ESS down to {rows['ess'].min():.0f}; the goal is {REAL_DATA.rhat} and {REAL_DATA.ess})."
+    )
+    if stopped:
+        return f"{verdict} It was stopped before it had finished."
+    return (
+        f"{verdict} The slowest is {' of '.join(filter(None, rows.sort_values('ess').iloc[0, :2]))}. If the report "
+        "shows chains at different levels, the fixes allow more than one path: check that track for wild fixes, try a "
+        "longer --step, or leave it out. Otherwise raise --max-sweeps."
+    )
 
 
-def _switches(model: Switching, fits: list[GibbsFit], ids: np.ndarray) -> list[Switches]:
-    rows = []
-    for fit, own in _with_ids(fits, ids):
-        levels = {"population_": [""], "": own if model.of_each_animal("alpha11") else [""]}
-        for prefix, units in levels.items():
-            if f"{prefix}alpha11" in fit.draws and fit.status != "failed":
-                draws = zip(units, fit.draws[f"{prefix}alpha11"], fit.draws[f"{prefix}alpha21"], strict=True)
-                ok = fit.status == "ok"
-                rows += [Switches(unit, model.pooling, stay.ravel(), leave.ravel(), ok) for unit, stay, leave in draws]
-    return rows
-
-
-def _state_table(schedule: Schedule, fits: list[GibbsFit]) -> pd.DataFrame:
-    """One row for each location. Intervals are of the draws in degrees, which near a pole differ from those in km."""
-    rough, projection = schedule.tracks.rough_path(), schedule.data.projection
-    ids = schedule.locations["id"].to_numpy()
-    parts, start = [], 0
-    for fit in fits:
-        assert fit.shifts is not None
-        for shifts in np.split(fit.shifts, range(_LOCATIONS_A_PASS, len(fit.shifts), _LOCATIONS_A_PASS)):
-            rows = slice(start, start := start + len(shifts))
-            draws = rough[rows, :, None] + shifts
-            x, y = draws.mean(-1).T
-            lon, lat = projection.to_lonlat(x, y, ids[rows])
-            lons, lats = projection.to_lonlat(draws[:, 0], draws[:, 1], ids[rows])
-            east, north = summarise_path(nearest_turn(lons - lon[:, None])), summarise_path(lats)
-            parts.append([lon, lat, lon + east.lower, lon + east.upper, north.lower, north.upper, x, y])
-    in_degrees = "lon", "lat", "lon_lower", "lon_upper", "lat_lower", "lat_upper"
-    places = dict(zip((*in_degrees, "x", "y"), np.concatenate(parts, axis=1), strict=True))
-    states = schedule.locations.assign(**places, state=np.concatenate([fit.state.estimate for fit in fits]))
-    return states[["id", "date", *in_degrees, "state", "segment", "x", "y"]]
-
-
-def _fix_table(schedule: Schedule, fits: list[GibbsFit], states: pd.DataFrame) -> pd.DataFrame:
-    """The fitted fixes, each compared with the mean path at its time."""
-    tracks = schedule.tracks
+def _fix_table(schedule: Schedule, paths: PathDraws, states: pd.DataFrame) -> pd.DataFrame:
+    """The fitted fixes, each compared with the animal's mean position at its time."""
+    tracks, fixes = schedule.tracks, schedule.data.fixes
     later = tracks.interpolation()[0]
-    fitted = interpolated(np.nan_to_num(states[["x", "y"]].to_numpy()), tracks.time)
-    psi = np.concatenate([fit.estimates["psi"].estimate for fit in fits])[tracks.animal[later], None]
-    errors = along_axes(tracks.fixes - fitted, tracks.angle)
-    residuals = errors / (psi * tracks.scale)
-    return schedule.data.fixes.assign(
+    fitted = interpolated(np.nan_to_num(states[["x", "y"]].to_numpy()), tracks.time) + paths.detours.mean(-1)
+    psi = paths.psi.mean(-1)[tracks.kind, tracks.animal[later, None]]
+    residuals = along_axes(tracks.fixes - fitted, tracks.angle) / (psi * tracks.scale)
+    place = schedule.data.projection.to_lonlat(*np.nan_to_num(fitted).T, fixes["id"].to_numpy())
+    return fixes.drop(columns=["fix", "block", *covariate_columns(fixes)]).assign(
         segment=states["segment"].to_numpy()[later],
         fitted_x=fitted[:, 0],
         fitted_y=fitted[:, 1],
-        distance_km=np.hypot(*errors.T).round(4),
+        distance_km=(EARTH.inv(*place, *fixes[["lon", "lat"]].to_numpy().T)[2] / 1000).round(4),
         residual_1=residuals[:, 0],
         residual_2=residuals[:, 1],
         outlier=(2 * stdtr(tracks.df, -abs(residuals)) < _OUTLIER_CHANCE).any(axis=1),
     )
 
 
-def _animal_table(schedule: Schedule, fits: list[GibbsFit]) -> pd.DataFrame:
+def _animal_table(schedule: Schedule, status: Mapping[str, str], reasons: Mapping[str, str]) -> pd.DataFrame:
     """One row for each animal in the input, fitted or not."""
-    reasons = {"ok": "", "unconverged": "the chains did not agree in time", "failed": "the sampler broke down"}
-    status = pd.Series({name: fit.status for fit, own in _with_ids(fits, schedule.ids) for name in own})
     fitted = schedule.locations.groupby("id").agg(
         segments=("segment", "max"), locations=("date", "size"), start=("date", "min"), end=("date", "max")
     )

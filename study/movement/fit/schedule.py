@@ -7,8 +7,9 @@ import pandas as pd
 
 from ...errors import InputError
 from ...io.durations import SECONDS, Duration, seconds_in, worded
+from ..data.projection import Projection
 from ..reader import TrackData
-from ..tracks import Tracks
+from ..tracks import MULTIPLIERS, Tracks
 
 _USUAL_STEPS = [unit * n for unit in (1, SECONDS["min"]) for n in (1, 2, 5, 10, 15, 30)]
 _USUAL_STEPS += [SECONDS["h"] * n for n in (1, 2, 3, 6, 12, 24, 48, 168)]
@@ -35,6 +36,8 @@ class Schedule:
     skipped: dict[str, str]
     """The reason, for each animal that cannot be fitted"""
     notes: list[str]
+    advice: str
+    """A sentence on the step that suits the fixes"""
 
     @property
     def ids(self) -> np.ndarray:
@@ -72,12 +75,12 @@ def schedule(data: TrackData, step: int, max_gap: int) -> Schedule:
     stray = f"too few fixes between gaps of over {worded(max_gap)}"
     data = data.without(unwanted, [faults.get(name, stray) for name in fixes["id"][unwanted]])
     fixes = fixes[~unwanted].reset_index(drop=True)
-    tracks, locations = _on_grid(fixes, step)
+    tracks, locations = _on_grid(fixes, step, data.projection)
     empty = 1 - len(np.unique(tracks.interpolation()[0])) / len(locations)
     notes = [f"{name} was not fitted. Its track is {reason}." for name, reason in skipped.items()]
     if empty > _MOST_EMPTY_STEPS:
         notes.append(f"{empty:.0%} of the steps hold no fix, so their states rest on the model alone. {advice}")
-    return Schedule(data, step, tracks, locations, skipped, notes)
+    return Schedule(data, step, tracks, locations, skipped, notes, advice)
 
 
 def matched(rows: pd.DataFrame, others: pd.DataFrame, direction: str) -> pd.DataFrame:
@@ -150,7 +153,7 @@ def _phase(times: pd.Series, step: int) -> int:
     return round(seconds / unit) * unit * _SECOND if abs(turn) > _PUNCTUAL and abs(seconds) > step / 30 else 0
 
 
-def _on_grid(fixes: pd.DataFrame, step: int) -> tuple[Tracks, pd.DataFrame]:
+def _on_grid(fixes: pd.DataFrame, step: int, projection: Projection) -> tuple[Tracks, pd.DataFrame]:
     size = step * _SECOND
     segments = fixes.groupby("segment").agg(
         id=("id", "first"), start=("time", "min"), end=("time", "max"), fixes=("time", "size")
@@ -177,7 +180,18 @@ def _on_grid(fixes: pd.DataFrame, step: int) -> tuple[Tracks, pd.DataFrame]:
         df=fixes[["df_1", "df_2"]].to_numpy(),
         time=offsets.repeat(segments["fixes"]) + (fixes["time"].to_numpy() - origin.repeat(segments["fixes"])) / size,
         angle=fixes["angle"].to_numpy(),
+        kind=_multipliers(fixes),
     )
-    distances = np.hypot(*np.diff(tracks.rough_path(), axis=0, prepend=np.nan).T)
+    rough = tracks.rough_path()
+    stretch = projection.stretch_at(*rough.T, locations["id"].to_numpy())
+    distances = np.hypot(*np.diff(rough, axis=0, prepend=np.nan).T) / stretch
     moving = pd.Series(distances).where((distances > 0) & (index > 0)).groupby(animal).median()
-    return tracks._replace(step_length=moving.fillna(np.median(tracks.scale)).to_numpy()), locations
+    return tracks._replace(step_length=moving.fillna(np.median(tracks.scale)).to_numpy(), stretch=stretch), locations
+
+
+def _multipliers(fixes: pd.DataFrame) -> np.ndarray:
+    """`Tracks.kind`. Argos fixes and precise ones are misjudged separately, as are an ellipse's axes."""
+    is_argos = fixes["error"].isin(["class", "ellipse"])
+    among_argos = ~is_argos & is_argos.groupby(fixes["id"]).transform("any")
+    first = np.where(among_argos, MULTIPLIERS.index("psi_gps"), MULTIPLIERS.index("psi"))
+    return np.column_stack([first, np.where(fixes["error"] == "ellipse", MULTIPLIERS.index("psi_minor"), first)])

@@ -9,7 +9,7 @@ import pickle
 import signal
 import subprocess
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -19,41 +19,66 @@ from ...engines.base import Target
 from ...engines.computing import computing
 from ...errors import StudyError
 from ..tracks import Tracks
-from .engine import Gibbs, GibbsFit, Headway, HeadwayListener
+from .engine import Gibbs, GibbsFit, Headway, HeadwayListener, Stopped
+
+STOP_SIGNALS = signal.SIGINT, signal.SIGTERM
+
+
+class SamplerProcess:
+    def __init__(self, child: subprocess.Popen[bytes], warmup: int) -> None:
+        self._child, self._warmup = child, warmup
+        self._has_draws = self._abandoned = False
+
+    def wait(self, report: HeadwayListener) -> list[GibbsFit]:
+        """Its fits; none if it was stopped too soon to have any."""
+        assert self._child.stdout
+        try:
+            while isinstance(message := pickle.load(self._child.stdout), Headway):
+                self._has_draws = message.sweeps > self._warmup
+                report(message)
+        except EOFError, pickle.UnpicklingError:
+            if self._abandoned:
+                return []
+            raise StudyError(f"The sampler stopped with status {self._child.wait()}; -9 means out of memory.") from None
+        return list(message)
+
+    def stop(self) -> None:
+        """Ask for the fits as they stand. One that has reported no draws may be compiling, and is not waited for."""
+        self._abandoned = not self._has_draws
+        self._child.send_signal(signal.SIGKILL if self._abandoned else signal.SIGTERM)
 
 
 @contextmanager
 def sampling(
     engine: Gibbs, target: Target, seed: int, tracks: Tracks, *, watched: bool = False, **options: Any
-) -> Iterator[Callable[[HeadwayListener], list[GibbsFit]]]:
-    """Start `engine.sample`, and give a function that waits for its fits. The process ends with the block.
+) -> Iterator[SamplerProcess]:
+    """Start `engine.sample`. The process ends with the block.
 
     A process that is `watched` reports its headway, and stalls unless it is being waited for.
     """
     settings = {"PJRT_NPROC": "1", "JAX_PLATFORMS": "cpu", "PYTHONPATH": os.pathsep.join(sys.path)}
     command = [sys.executable, "-P", "-m", __name__]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=os.environ | settings) as child:
-
-        def wait(report: HeadwayListener) -> list[GibbsFit]:
-            assert child.stdout
-            try:
-                while isinstance(message := pickle.load(child.stdout), Headway):
-                    report(message)
-            except EOFError, pickle.UnpicklingError:
-                raise StudyError(f"The sampler stopped with status {child.wait()}; -9 means out of memory.") from None
-            return list(message)
-
+    # The child inherits the mask, which holds back a signal to the whole group until the child can handle it.
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+    try:
+        child = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=os.environ | settings)
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+    with child:
         try:
             assert child.stdin
             with suppress(BrokenPipeError), child.stdin:  # `wait` explains a process that has died
                 pickle.dump((engine, target, seed, tracks, watched, options), child.stdin)
-            yield wait
+            yield SamplerProcess(child, engine.warmup)
         finally:
             child.kill()
 
 
 def _serve() -> None:
+    stops = []
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides
+    signal.signal(signal.SIGTERM, lambda number, _: stops.append(number))
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
     parent, pipe = os.getppid(), os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
     engine, target, seed, tracks, watched, options = pickle.load(sys.stdin.buffer)
@@ -61,12 +86,17 @@ def _serve() -> None:
     def send(message: Any) -> None:
         if os.getppid() != parent:
             sys.exit(1)
-        if watched or not isinstance(message, Headway):
-            pickle.dump(message, pipe, pickle.HIGHEST_PROTOCOL)
-            pipe.flush()
+        pickle.dump(message, pipe, pickle.HIGHEST_PROTOCOL)
+        pipe.flush()
+
+    def report(headway: Headway) -> None:
+        if stops or os.getppid() != parent:
+            raise Stopped
+        if watched:
+            send(headway)
 
     with computing():
-        send(engine.sample(target, jax.random.key(seed), tracks, len(tracks.step_length), report=send, **options))
+        send(engine.sample(target, jax.random.key(seed), tracks, len(tracks.step_length), report=report, **options))
 
 
 if __name__ == "__main__":

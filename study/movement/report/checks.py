@@ -1,10 +1,14 @@
 """Figures of a track fit's parameters, of its chains, and of its path against the fixes."""
 
+from collections.abc import Iterable
+
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
-from scipy.special import stdtr
+from scipy.special import ndtr, stdtr
 
 from ...analysis.figures.style import (
     BLUE,
@@ -24,6 +28,7 @@ from ...design.cells import spread
 from ..tables import TrackTables
 
 _MOST_ANIMALS, _MOST_TRACES, _MOST_RESIDUALS = 40, 9, 20_000
+_FEWEST_FOR_A_CURVE = 20
 _QUANTILES = sorted([*INTERVAL, 0.25, 0.5, 0.75])
 _KINDS = {"ellipse": "Argos ellipse", "gps": "GPS", "sd": "stated SD"}
 _CLASS_ORDER = [*(f"class {name}" for name in "3210ABZ"), *_KINDS.values()]
@@ -72,7 +77,7 @@ def traces(fit: TrackTables) -> Figure | None:
     """The chains of the parameters that have the fewest effective draws."""
     posterior = fit.posterior["posterior"]
     rows = fit.parameters[fit.parameters["quantity"].isin(list(posterior.data_vars))].dropna(subset="ess")
-    rows = rows.nsmallest(_MOST_TRACES, "ess")
+    rows = rows.join(fit.parameters.groupby("quantity").cumcount().rename("place")).nsmallest(_MOST_TRACES, "ess")
     if rows.empty:
         return None
     down = -(-len(rows) // 3)
@@ -80,6 +85,8 @@ def traces(fit: TrackTables) -> Figure | None:
     figure, grid = panels((down, 3), (9.6, 1.55 * down + 0.1), "The slowest-mixing parameters", note, used=len(rows))
     for axes, row in zip(grid.flat, rows.itertuples(), strict=False):
         draws = posterior[row.quantity]
+        if "term" in draws.dims:  # the table has them in this order
+            draws = draws.stack(unit=draws.dims[2:]).isel(unit=row.place)
         chains = (draws.sel(id=row.unit) if "id" in draws.dims else draws).transpose("draw", "chain").to_numpy()
         kept = np.array(spread(range(len(chains)), 400))
         for chain, colour in zip(chains[kept].T, COLOURS, strict=False):
@@ -107,30 +114,56 @@ def residual_levels(fixes: pd.DataFrame) -> np.ndarray:
     return np.concatenate(levels)
 
 
+def held_out_levels(fixes: pd.DataFrame) -> np.ndarray:
+    """As `residual_levels`, of the predictive intervals."""
+    return 2 * ndtr(fixes[["residual_1", "residual_2"]].abs().to_numpy().ravel()) - 1
+
+
 @styled()
 def path_check(fit: TrackTables) -> Figure:
     """How far the fixes lie from the path, and whether the error model expects that."""
     groups = by_error(fit.fixes)
-    colours = {kind: COLOURS[index % len(COLOURS)] for index, kind in enumerate(groups)}
-    styles = {kind: "-" if index < len(COLOURS) else "--" for index, kind in enumerate(groups)}
-    legend = {kind: swatch(colours[kind], linestyle=styles[kind]) for kind in groups}
+    legend = _lines(groups)
     note = (
         "Left: medians, and the ranges of 50% and 95% of the fixes. Right: the path was fitted to these fixes, so "
         "curves should lie on or above the diagonal; one well below it means larger errors than the model allows."
     )
     figure, ((distances, shares),) = panels((1, 2), (9.0, 3.2), "The fitted path against the fixes", note, legend)
-    nominal = np.linspace(0, 1, 51)
     for place, (kind, fixes) in enumerate(groups.items()):
         lower, first, median, third, upper = np.quantile(fixes["distance_km"].clip(lower=1e-4), _QUANTILES)
-        distances.hlines([place] * 2, [lower, first], [upper, third], colours[kind], linewidth=[1, 4])
+        distances.hlines([place] * 2, [lower, first], [upper, third], legend[kind].get_color(), linewidth=[1, 4])
         distances.plot(median, place, "o", color=INK, markerfacecolor="white", markersize=5)
-        levels = np.sort(residual_levels(fixes))
-        inside = np.searchsorted(levels, nominal, side="right") / len(levels)
-        shares.plot(nominal, inside, color=colours[kind], linestyle=styles[kind])
     distances.set(xscale="log", xlabel="Distance from the path (km)", ylim=(len(groups) - 0.5, -0.5))
     distances.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
     distances.xaxis.set_minor_locator(NullLocator())
     distances.set_yticks(range(len(groups)), list(groups))
-    shares.plot([0, 1], [0, 1], color=MUTED, linewidth=0.8, linestyle=":")
+    _draw_coverage(shares, {kind: residual_levels(fixes) for kind, fixes in groups.items()}, legend)
     shares.set(xlabel="Level of the error model's interval", ylabel="Share of residuals inside")
     return figure
+
+
+@styled()
+def held_out_check(held_out: pd.DataFrame) -> Figure:
+    """Whether intervals hold their share of the fixes that the fit had not seen."""
+    groups = {kind: fixes for kind, fixes in by_error(held_out).items() if len(fixes) >= _FEWEST_FOR_A_CURVE}
+    legend = _lines(groups) | {"all": swatch(MUTED)}
+    note = "Curves should follow the diagonal. One below it means intervals that are too narrow."
+    figure, ((axes,),) = panels((1, 1), (5.5, 3.6), "Coverage of held-out fixes", note, legend)
+    _draw_coverage(axes, {kind: held_out_levels(fixes) for kind, fixes in (groups | {"all": held_out}).items()}, legend)
+    axes.set(xlabel="Level of the predictive interval", ylabel="Share of held-out fixes inside")
+    return figure
+
+
+def _lines(kinds: Iterable[str]) -> dict[str, Line2D]:
+    return {
+        kind: swatch(COLOURS[index % len(COLOURS)], linestyle="-" if index < len(COLOURS) else "--")
+        for index, kind in enumerate(kinds)
+    }
+
+
+def _draw_coverage(axes: Axes, levels: dict[str, np.ndarray], lines: dict[str, Line2D]) -> None:
+    nominal = np.linspace(0, 1, 51)
+    for kind, own in levels.items():
+        inside = np.searchsorted(np.sort(own), nominal, side="right") / len(own)
+        axes.plot(nominal, inside, color=lines[kind].get_color(), linestyle=lines[kind].get_linestyle())
+    axes.plot([0, 1], [0, 1], color=MUTED, linewidth=0.8, linestyle=":")

@@ -13,16 +13,20 @@ from ...engines.diagnostics import REAL_DATA
 from ...io.arguments import FilePath
 from ...io.durations import exactly
 from ...io.wording import plural
-from ..tables import TrackTables
-from .checks import by_error, path_check, residual_levels, switching, traces
+from ..tables import SWITCHING, TrackTables
+from .checks import by_error, held_out_check, held_out_levels, path_check, residual_levels, switching, traces
+from .covariates import against_covariate
 from .maps import against_time, maps
 
 _MOST_ANIMALS, _IN_A_FIGURE = 24, 6
 _MEANINGS = (
-    "State 1 is transient and state 2 is area-restricted search. In each, gamma is how much of one step persists into "
-    "the next, and theta the mean turn in radians. alpha11 is the chance of staying transient at a step, and alpha21 "
-    "that of turning transient while searching. sigma_x and sigma_y (km) and rho describe the noise in a step, and psi "
-    "multiplies an animal's location errors. Estimates are posterior means, with 95% intervals."
+    "State 1 is transient, state 2 is area-restricted search, and any state 3 is resting. In each, gamma is how much "
+    "of one step persists into the next (below 0, it reverses), and theta the mean turn in radians. alpha21 is the "
+    "chance of going from state 2 to state 1 at a step, and so on, with any covariates at their average. sigma_x and "
+    "sigma_y (km) and rho describe the noise in a transient step, size that of another state relative to it, and "
+    "wander the movement within a step. psi multiplies an animal's location errors, psi_minor the minor axes of its "
+    "ellipses, and psi_gps the errors of its GPS fixes if it has Argos fixes too. Estimates are posterior means, with "
+    "95% intervals."
 )
 
 
@@ -36,7 +40,10 @@ def write_tracks_report(fit: TrackTables, path: FilePath) -> Path:
             "fixes fitted": len(fit.fixes),
             "rows left out": len(fit.left_out),
             "locations": len(fit.states),
-            "of the time searching": f"{fit.states['state'].mean() - 1:.0%}",
+            **{
+                f"of the time {row.name} ({row.lower:.0%} to {row.upper:.0%})": f"{row.estimate:.0%}"
+                for row in fit.budgets.query("id == '' and state > 1").itertuples()
+            },
             "converged": "yes" if fit.converged else "no",
         }
     )
@@ -45,9 +52,12 @@ def write_tracks_report(fit: TrackTables, path: FilePath) -> Path:
     for note in fit.notes:
         page.notice(note, "info")
     _add_tracks(page, fit, animals)
+    _add_budgets(page, fit)
+    _add_covariates(page, fit)
     _add_parameters(page, fit)
     _add_convergence(page, fit)
     _add_path_check(page, fit)
+    _add_held_out(page, fit)
     _add_data(page, fit)
     return page.write(path)
 
@@ -65,11 +75,36 @@ def _add_tracks(page: Page, fit: TrackTables, animals: list[str]) -> None:
         page.figure(against_time(fit, shown[start : start + _IN_A_FIGURE]))
 
 
+def _add_budgets(page: Page, fit: TrackTables) -> None:
+    page.section("Time in each state")
+    rows = fit.budgets
+    cells = [f"{row.estimate:.0%} ({row.lower:.0%} to {row.upper:.0%})" for row in rows.itertuples()]
+    table = rows.assign(cell=cells).pivot(index="id", columns="name", values="cell")[rows["name"].unique()]
+    table.insert(0, "animal", [name or "all together" for name in table.index])
+    table = table.iloc[1:] if len(table) == 2 else table
+    page.table(table.reset_index(drop=True), "Shares of the steps, with 95% intervals", folded=len(table) > 25)
+
+
+def _add_covariates(page: Page, fit: TrackTables) -> None:
+    rows = fit.parameters[fit.parameters["quantity"].str.startswith(SWITCHING)]
+    if rows.empty:
+        return
+    page.section("Covariates")
+    whose = " They are the typical animal's." if fit.pooling == "hierarchical" else ""
+    page.text(
+        "switching[1>2] is the log odds of going from state 1 to state 2 at a step, against staying. Coefficients are "
+        f"on the covariates' own scales.{whose}"
+    )
+    page.table(_readable(rows).rename(columns={"animal": "term"}), "Coefficients", folded=len(rows) > 40, most=2500)
+    for _, own in () if fit.curves is None else fit.curves.groupby("covariate", sort=False):
+        page.figure(against_covariate(own))
+
+
 def _add_parameters(page: Page, fit: TrackTables) -> None:
     page.section("Parameters")
     page.text(_MEANINGS)
     page.figure(switching(fit))
-    rows = _readable(fit.parameters)
+    rows = _readable(fit.parameters[~fit.parameters["quantity"].str.startswith(SWITCHING)])
     shared, own = rows[rows["animal"] == ""], rows[rows["animal"] != ""]
     if len(shared):
         page.table(shared.drop(columns="animal"), "Of all the animals")
@@ -94,7 +129,8 @@ def _add_convergence(page: Page, fit: TrackTables) -> None:
         }
     )
     if len(short_of := rows[rows["status"] != "ok"]):
-        page.table(_readable(short_of), "Parameters that failed or did not converge", folded=len(short_of) > 12)
+        listing = _readable(short_of).rename(columns={"animal": "unit"})
+        page.table(listing, "Parameters that failed or did not converge", folded=len(short_of) > 12)
     page.figure(traces(fit))
 
 
@@ -120,6 +156,24 @@ def _add_path_check(page: Page, fit: TrackTables) -> None:
         page.table(listing, "Outliers, furthest first", folded=True, most=100)
 
 
+def _add_held_out(page: Page, fit: TrackTables) -> None:
+    if fit.held_out is None:
+        return
+    page.section("Held-out fixes")
+    page.text(
+        f"A second, brief fit was not shown {len(fit.held_out):,} fixes, in short blocks of time, and predicted them. "
+        "If the locations' intervals are right, its 95% intervals hold about 95% of them along each axis of error."
+    )
+    page.figure(held_out_check(fit.held_out))
+    levels = {f"% inside the {level:.0%} interval": level for level in (0.5, LEVEL)}
+    summary = pd.DataFrame(
+        {"error": kind, "fixes": len(fixes)}
+        | {name: 100 * (held_out_levels(fixes) <= level).mean() for name, level in levels.items()}
+        for kind, fixes in ({"all": fit.held_out} | by_error(fit.held_out)).items()
+    )
+    page.table(rounded(summary, dict.fromkeys(levels, 3)), "Coverage of held-out fixes")
+
+
 def _add_data(page: Page, fit: TrackTables) -> None:
     page.section("Data")
     page.table(fit.animals.loc[:, (fit.animals != "").any()], "Animals")
@@ -130,7 +184,7 @@ def _add_data(page: Page, fit: TrackTables) -> None:
         {
             "Files": ", ".join(Path(name).name for name in files),
             "Projection": fit.projection,
-            "Model": "Jonsen (2016): a correlated random walk that switches between two states",
+            "Model": "A correlated random walk that switches between states, after Jonsen (2016)",
             "Software": f"ethostudy {version('ethostudy')}",
         }
     )
