@@ -176,7 +176,8 @@ def _projected(fixes: pd.DataFrame, left_out: pd.DataFrame, notes: list[str], re
     for name in ("scale_1", "scale_2"):
         fixes[name] *= plane["scale"]
     if projection.stretch > _MOST_STRETCH:
-        notes = [*notes, f"The tracks are too wide for any flat map. Projection: {projection}."]
+        wide = f"The tracks are too wide for a flat map: x and y distort lengths by up to {projection.stretch:.0%}."
+        notes = [*notes, f"{wide} The fit allows for that. Measure distances from lon and lat."]
     data = TrackData(fixes[[*_FIX_COLUMNS, "file", "row"]], left_out, projection, notes, reading)
     far_side = ~(plane["scale"] < _FAR_SIDE_SCALE)
     return data.without(far_side, "on the far side of the globe from the animal's other fixes")

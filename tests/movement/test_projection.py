@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from pyproj import Geod
 
-from study.movement.data.projection import nearest_turn
+from study.movement.data.projection import Projection, nearest_turn
 from study.movement.reader import read_tracks
 
 EARTH = Geod(ellps="WGS84")
@@ -83,7 +83,36 @@ def test_stretch_turns_projected_lengths_into_true_ones(path):
     data = read_tracks([track(*PATHS[path]), track(ALONG - 70, ALONG - 30, "b")])
     for name, own in data.fixes.groupby("id"):
         x, y = own[["x", "y"]].rolling(2).mean()[1:].to_numpy().T
-        np.testing.assert_allclose(data.projection.stretch_at(x, y, name), stretch(own), rtol=0.007)
+        np.testing.assert_allclose(data.projection.stretch_at(x, y, name), stretch(own), rtol=2e-4)
     x, y, ids = (data.fixes[name].to_numpy() for name in ("x", "y", "id"))
     draws = data.projection.stretch_at(np.column_stack([x, x]), np.column_stack([y, y]), ids)
     np.testing.assert_allclose(draws[ids == "b", 1], data.projection.stretch_at(x[ids == "b"], y[ids == "b"], "b"))
+
+
+@pytest.mark.parametrize("others", [0, 3])
+def test_a_sparse_migration_counts_as_much_as_a_long_stay(others):
+    stay, away = np.random.default_rng(0).normal((-64, -65), 0.3, (3000, 2)), np.linspace((-66, -62), (-82, 5), 20)
+    data = read_tracks([track(*np.vstack([stay, away]).T), *(track(*stay.T, str(name)) for name in range(others))])
+    worst = abs(np.log(data.projection.stretch_at(data.fixes["x"], data.fixes["y"], data.fixes["id"]))).max()
+    assert worst < 0.05
+    assert np.expm1(worst) == pytest.approx(data.projection.stretch, abs=0.001)
+
+
+@pytest.mark.parametrize("wild", [0, 1, 200, 399])
+def test_one_wild_fix_has_no_say_wherever_it_falls(wild):
+    fixes = track(*PATHS["local"])
+    expected = Projection.suiting(fixes.drop(index=wild))
+    fixes.loc[wild, ["lon", "lat"]] = 60, 10
+    assert Projection.suiting(fixes) == expected
+
+
+@pytest.mark.parametrize(
+    "path",
+    [(200 * ALONG, 50 * np.sin(6 * np.pi * ALONG)), (720 * ALONG % 360, -10 - 20 * ALONG)],
+    ids=["zigzag", "round the world"],
+)
+def test_a_track_too_wide_for_a_map_is_not_cut_and_gets_a_note_with_the_true_distortion(path):
+    data = read_tracks(track(*path))
+    worst = np.expm1(abs(np.log(stretch(data.fixes))).max())
+    assert data.projection.stretch == pytest.approx(worst, abs=0.03)
+    assert f"x and y distort lengths by up to {data.projection.stretch:.0%}" in data.notes[0]

@@ -5,17 +5,19 @@ dateline and the poles are nothing special.
 """
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from numpy.lib.stride_tricks import sliding_window_view
 from pyproj import Geod, Proj
 
 _TOLERATED_STRETCH = np.log(1.05)
-_FIXES_SAMPLED = 200
-_INLYING = 0.03, 0.97  # the fixes beyond these quantiles have no say in the choice of a plane
-_EARTH = Geod(ellps="WGS84")
+_PLACES = 32  # stand for the ground that tracks cover
+_WINDOW, _WILD = 5, 4  # fixes in a row, and how many of their median deviations make one of them wild
+_LEAST_GAP = 45  # degrees clear of every track, where a Mercator's cut can fall
+EARTH = Geod(ellps="WGS84")
 _MEAN_RADIUS = 6_371_008.8
 _NEAR_POLE = 89.999  # a step north from here might pass it
 
@@ -31,20 +33,24 @@ class Plane:
 
     name: str
     definition: str
+    on_sphere: bool = False
+    """A projection of the sphere stays conformal on the Earth, to 1 in 10⁴, if it is given geocentric latitudes."""
 
     def __call__(self, lon: Any, lat: Any) -> tuple[np.ndarray, np.ndarray]:
+        lat = _tilted(lat, 1 - EARTH.es) if self.on_sphere else lat
         x, y = Proj(self.definition)(np.asarray(lon, float), np.asarray(lat, float))
         return x / 1000, y / 1000
 
     def to_lonlat(self, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return Proj(self.definition)(1000 * np.asarray(x, float), 1000 * np.asarray(y, float), inverse=True)
+        lon, lat = Proj(self.definition)(1000 * np.asarray(x, float), 1000 * np.asarray(y, float), inverse=True)
+        return lon, _tilted(lat, 1 / (1 - EARTH.es)) if self.on_sphere else lat
 
     @np.errstate(invalid="ignore")  # the far side of the globe may project to infinity
     def local_frame(self, lon: np.ndarray, lat: np.ndarray) -> tuple[np.ndarray, ...]:
         """Each point's x and y, the projected length of a km there, and the angle anticlockwise from x to north."""
         x, y = self(lon, lat)
         metres = np.where(lat > _NEAR_POLE, -10.0, 10.0)
-        meridian_radius = _EARTH.a * (1 - _EARTH.es) / (1 - _EARTH.es * np.sin(np.radians(lat)) ** 2) ** 1.5
+        meridian_radius = EARTH.a * (1 - EARTH.es) / (1 - EARTH.es * np.sin(np.radians(lat)) ** 2) ** 1.5
         east, north = np.subtract(self(lon, lat + np.degrees(metres / meridian_radius)), (x, y)) * 1000 / metres
         return x, y, np.hypot(east, north), np.arctan2(north, east)
 
@@ -56,17 +62,17 @@ class Projection:
     planes: Mapping[str, Plane]
     western_edges: Mapping[str, float]
     stretch: float
-    """The greatest relative error in length, outliers apart."""
+    """The greatest relative error of a length in x and y, wherever an animal went."""
 
     @classmethod
     def suiting(cls, fixes: pd.DataFrame) -> Self:
         """One plane for all the animals, unless that would distort some track by over 5%."""
         tracks = {name: track.to_numpy() for name, track in fixes.groupby("id")[["lon", "lat"]]}
-        samples = {name: track[:: -(-len(track) // _FIXES_SAMPLED)] for name, track in tracks.items()}
-        together = _best_plane(list(samples.values()))
-        chosen = dict.fromkeys(samples, together)
-        if together[1] > _TOLERATED_STRETCH and len(samples) > 1:
-            chosen = {name: _best_plane([sample]) for name, sample in samples.items()}
+        places = {name: _without_wild(_vectors(*track.T)) for name, track in tracks.items()}
+        together = _best_plane(np.concatenate(list(places.values())))
+        chosen = dict.fromkeys(places, together)
+        if together[1] > _TOLERATED_STRETCH and len(places) > 1:
+            chosen = {name: _best_plane(own) for name, own in places.items()}
         past_180 = any((track[:, 0] > 180).any() for track in tracks.values())
         edges = {name: _western_edge(track[:, 0], past_180) for name, track in tracks.items()}
         worst = max(stretch for _, stretch in chosen.values())
@@ -75,7 +81,7 @@ class Projection:
     def __str__(self) -> str:
         names = {plane.name for plane in self.planes.values()}
         name = names.pop() if len(names) == 1 else "one for each animal, centred on its track"
-        return f"{name}; lengths are true to {max(self.stretch, 0.001):.1%}"
+        return f"{name}; along the tracks, x and y distort lengths by up to {max(self.stretch, 0.001):.1%}"
 
     def to_plane(self, fixes: pd.DataFrame) -> pd.DataFrame:
         """The `Plane.local_frame` of each fix, as `x`, `y`, `scale` and `north`."""
@@ -114,6 +120,17 @@ class Projection:
         return ((planes[code], rows) for code, rows in pd.Series(of_row).groupby(of_row).indices.items())
 
 
+def plane_through(lon: np.ndarray, lat: np.ndarray) -> tuple[Plane, float]:
+    """The plane that suits all of these places, and its greatest relative error in length among them."""
+    plane, stretch = _best_plane(_vectors(lon, lat))
+    return plane, float(np.expm1(stretch))
+
+
+@np.errstate(invalid="ignore")
+def _tilted(lat: Any, ratio: float) -> np.ndarray:
+    return np.degrees(np.arctan(ratio * np.tan(np.radians(lat))))
+
+
 def _western_edge(lon: np.ndarray, others_pass_180: bool) -> float:
     for edge in (0.0, -180.0) if others_pass_180 else (-180.0, 0.0):
         if edge <= lon.min() and lon.max() <= edge + 360:
@@ -121,41 +138,74 @@ def _western_edge(lon: np.ndarray, others_pass_180: bool) -> float:
     return float(lon.min() + lon.max()) / 2 - 180
 
 
-def _best_plane(tracks: list[np.ndarray]) -> tuple[Plane, float]:
-    """The plane with the least log stretch, and that stretch. Tracks are (fix, 2) longitudes and latitudes."""
-    lon, lat = np.concatenate(tracks).T
-    ends = np.cumsum([len(track) for track in tracks])[:-1]
-    east, north = np.radians(lon), np.radians(lat)
-    vectors = np.column_stack([np.cos(north) * np.cos(east), np.cos(north) * np.sin(east), np.sin(north)])
-    vectors = np.concatenate([_without_outliers(own) for own in np.split(vectors, ends)])
+def _without_wild(fixes: np.ndarray) -> np.ndarray:
+    """Hampel's filter. Each fix is judged by those next to it in time, so a sparse migration stays."""
+    size = min(_WINDOW, len(fixes))
+    windows = sliding_window_view(fixes, size, axis=0)
+    middle = np.sort(windows)[..., size // 2]
+    deviation = np.sort(np.linalg.norm(windows - middle[..., None], axis=1))[:, size // 2]
+    own = (np.arange(len(fixes)) - size // 2).clip(0, len(windows) - 1)
+    return fixes[np.linalg.norm(fixes - middle[own], axis=1) <= _WILD * deviation[own]]
+
+
+def _spread_out(places: np.ndarray) -> np.ndarray:
+    """A few of the places, each the furthest from those before, so that lingering adds no weight."""
+    chosen, closeness = [0], places @ places[0]
+    for _ in range(_PLACES):
+        chosen.append(closeness.argmin())
+        np.maximum(closeness, places @ places[chosen[-1]], out=closeness)
+    return places[np.unique(chosen)]
+
+
+def _best_plane(places: np.ndarray) -> tuple[Plane, float]:
+    """The plane with the least log stretch at these unit vectors, and that stretch."""
     rated = []
-    for name, definition in _candidates(vectors):
-        scale = np.nan_to_num(Plane(name, definition).local_frame(lon, lat)[2], nan=1e9, posinf=1e9)
-        limits = np.log([np.quantile(own, _INLYING, method="nearest") for own in np.split(scale, ends)])
-        centred = Plane(name, f"{definition} +k_0={np.exp(-(limits.min() + limits.max()) / 2):.6g}")
-        rated.append((centred, float(np.ptp(limits)) / 2))
+    for plane, axis in _candidates(_spread_out(places)):
+        height = places @ axis
+        lon, lat = _lonlat(places[[height.argmin(), abs(height).argmin(), height.argmax()]])
+        scale = np.log(np.nan_to_num(plane.local_frame(lon, lat)[2], nan=1e9, posinf=1e9))
+        centred = replace(plane, definition=f"{plane.definition} +k_0={np.exp(-(scale.min() + scale.max()) / 2):.6g}")
+        rated.append((centred, float(np.ptp(scale)) / 2))
         if rated[0][1] <= _TOLERATED_STRETCH:
             break
     return min(rated, key=lambda candidate: candidate[1])
 
 
-def _without_outliers(vectors: np.ndarray) -> np.ndarray:
-    closeness = vectors @ vectors.mean(axis=0)
-    return vectors[closeness >= np.quantile(closeness, min(_INLYING), method="nearest")]
+def _candidates(places: np.ndarray) -> Iterator[tuple[Plane, np.ndarray]]:
+    """Stereographic, for a range or a polar circuit; then Mercator along the great circle of a long migration.
 
-
-def _candidates(vectors: np.ndarray) -> Iterator[tuple[str, str]]:
-    """Stereographic, for a range or a polar circuit; then Mercator along the great circle of a long migration."""
-    lon, lat = _lonlat(vectors.mean(axis=0))
-    place = f"{abs(lat):.1f}°{'S' if lat < 0 else 'N'}, {abs(lon):.1f}°{'W' if lon < 0 else 'E'}"
-    yield f"stereographic about {place}", f"+proj=stere +ellps=WGS84 +lon_0={lon:.8f} +lat_0={lat:.8f}"
-    pole = np.linalg.eigh(vectors.T @ vectors)[1][:, 0]
+    With each comes its axis, around which its scale is the same.
+    """
+    centre = places.mean(axis=0)
+    yield _stereographic(centre), centre
+    pole = np.linalg.eigh(places.T @ places)[1][:, 0]
     pole_lon, pole_lat = _lonlat(pole if pole[2] >= 0 else -pole)
     tilted = f"+proj=ob_tran +o_proj=merc +R={_MEAN_RADIUS} +o_lat_p={pole_lat:.8f} +lon_0={pole_lon + 180:.8f}"
-    offset = np.degrees(Proj(f"{tilted} +o_lon_p=0")(lon, lat)[0] / _MEAN_RADIUS)
-    yield f"oblique Mercator through {place}", f"{tilted} +o_lon_p={-offset:.8f}"
+    along = np.sort(np.degrees(Proj(f"{tilted} +o_lon_p=0")(*_lonlat(places))[0] / _MEAN_RADIUS))
+    gaps = np.diff(along, append=along[0] + 360)
+    if gaps.max() < _LEAST_GAP:
+        yield _stereographic(pole if pole @ centre >= 0 else -pole), pole
+    else:
+        middle = nearest_turn(along[gaps.argmax()] + gaps.max() / 2 + 180)
+        name = f"oblique Mercator through {_named(centre)}"
+        yield Plane(name, f"{tilted} +o_lon_p={-middle:.8f}", on_sphere=True), pole
 
 
-def _lonlat(vector: np.ndarray) -> tuple[float, float]:
-    x, y, z = vector
-    return float(np.degrees(np.arctan2(y, x))), float(np.degrees(np.arctan2(z, np.hypot(x, y))))
+def _stereographic(centre: np.ndarray) -> Plane:
+    lon, lat = _lonlat(centre)
+    return Plane(f"stereographic about {_named(centre)}", f"+proj=stere +ellps=WGS84 +lon_0={lon:.8f} +lat_0={lat:.8f}")
+
+
+def _named(place: np.ndarray) -> str:
+    lon, lat = _lonlat(place)
+    return f"{abs(lat):.1f}°{'S' if lat < 0 else 'N'}, {abs(lon):.1f}°{'W' if lon < 0 else 'E'}"
+
+
+def _vectors(lon: np.ndarray, lat: np.ndarray) -> np.ndarray:
+    east, north = np.radians(lon), np.radians(lat)
+    return np.column_stack([np.cos(north) * np.cos(east), np.cos(north) * np.sin(east), np.sin(north)])
+
+
+def _lonlat(vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    x, y, z = vectors.T
+    return np.degrees(np.arctan2(y, x)), np.degrees(np.arctan2(z, np.hypot(x, y)))
