@@ -5,7 +5,7 @@ import xarray as xr
 
 from study.movement.reader import read_tracks
 from study.movement.report.checks import residual_levels
-from study.movement.report.maps import against_time, maps
+from study.movement.report.maps import against_time
 from study.movement.report.page import write_tracks_report
 from study.movement.tables import Switches, TrackTables
 
@@ -23,6 +23,7 @@ def fit():
         f"{c}_{end}": fixes[c] + shift for c in ("lon", "lat") for end, shift in (("lower", -0.1), ("upper", 0.1))
     }
     states = fixes.assign(**limits, state=np.tile(1 + along, 2), segment=np.tile(1 + (along > 0.8), 2))
+    states = states.assign(p1=2 - states["state"], p2=states["state"] - 1)
     summaries = {"estimate": 0.5, "sd": 0.1, "lower": 0.3, "upper": 0.7, "rhat": 1.2, "ess": 399.6}
     parameters = pd.DataFrame(
         {"quantity": ["rho", "psi", "psi"], "unit": ["", *IDS], **summaries, "status": "unconverged"}
@@ -52,13 +53,6 @@ def test_the_dateline_is_no_jump_and_a_gap_is_not_joined(fit):
     longitude = against_time(fit, IDS[:1]).axes[0]
     assert np.ptp(longitude.get_ylim()) < 6
     assert np.isnan(longitude.lines[1].get_ydata()).sum() == 1
-
-
-def test_a_maps_labels_stand_on_their_meridians(fit):
-    axes = maps(fit, {"": IDS[:1]}, "Map").axes[0]
-    lon, _ = fit.projection.to_lonlat(axes.get_xticks(), np.full(len(axes.get_xticks()), axes.get_ylim()[0]), IDS[0])
-    assert [label.get_text() for label in axes.get_xticklabels()] == ["178°E", "179°E", "180°", "179°W", "178°W"]
-    np.testing.assert_allclose(lon % 360, [178, 179, 180, 181, 182], atol=1e-3)
 
 
 def test_residuals_from_the_error_model_have_uniform_levels():

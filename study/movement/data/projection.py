@@ -27,6 +27,12 @@ def nearest_turn(degrees: Any) -> Any:
     return (degrees + 180) % 360 - 180
 
 
+def unwrapped(lon: np.ndarray, near: Any = None) -> np.ndarray:
+    """Longitudes within half a turn of others, or else of the one in the middle of the array."""
+    near = lon[tuple(side // 2 for side in lon.shape)] if near is None else near
+    return near + nearest_turn(lon - near)
+
+
 @dataclass(frozen=True)
 class Plane:
     """One map projection, in km."""
