@@ -39,14 +39,17 @@ def fit():
         animals=pd.DataFrame({"id": IDS, "status": "ok", "reason": "", "start": pd.NaT}),
         switching=[Switches(unit, "separate" if unit else "joint", along, along, True) for unit in ("", *IDS)],
         posterior=xr.DataTree.from_dict({"posterior": xr.Dataset(draws, {"id": IDS})}),
+        budgets=pd.DataFrame({"id": ["", *IDS], "state": 2, "name": "searching", **summaries}),
+        held_out=fixes.assign(residual_1=np.resize([0.1, 2.5], 80)),
     )
 
 
 def test_the_page_has_every_figure_and_keeps_ids_as_text(fit, tmp_path):
     page = write_tracks_report(fit, tmp_path / "report.html").read_text()
-    assert page.count("<img") == 6
+    assert page.count("<img") == 7
     assert "<script" not in page and "&lt;script&gt;" in page
     assert "did not converge" in page and ">399<" in page
+    assert "of the time searching (30% to 70%)" in page and ">75<" in page  # the held-out fixes' coverage
 
 
 def test_the_dateline_is_no_jump_and_a_gap_is_not_joined(fit):

@@ -17,7 +17,7 @@ from study.movement.fit.budgets import doubts_about_states
 from study.movement.fit.posing import pose
 from study.movement.fit.request import read_inputs
 from study.movement.fit.result import tabulated
-from study.movement.fit.switching import long_run_shares
+from study.movement.fit.switching import daily_shares, long_run_shares
 from study.movement.gibbs.chains import PathDraws
 from study.movement.gibbs.engine import GibbsFit
 from study.movement.model import Switching
@@ -112,6 +112,19 @@ def test_curves_follow_the_coefficients(fit):
     np.testing.assert_allclose(long_run_shares(np.array([[1, 1e-30], [3e-30, 1]])), [0.75, 0.25])
 
 
+@pytest.mark.parametrize("hours", [0.25, 2, 6])
+def test_the_shares_through_a_day_are_those_of_a_chain_that_has_run_for_months(hours):
+    def chances(time):
+        return softmax(ODDS + 100 * PER_METRE * np.sin(2 * np.pi * np.asarray(time) / 24)[..., None, None], axis=-1)
+
+    shares = [CHANCES]
+    for time in np.arange(0, 24 * 60, hours):
+        shares.append(shares[-1] @ chances(time))
+    in_last_day = ((np.array(shares[1:]) + shares[:-1]) / 2)[-round(24 / hours) :]
+    found = daily_shares(chances(np.linspace(0, 24, 49)), round(3600 * hours))
+    np.testing.assert_allclose(found[:-1:12], in_last_day[:: round(6 / hours)], atol=0.015 if hours < 0.5 else 1e-9)
+
+
 def test_only_the_multipliers_that_an_animal_has_fixes_for_are_shown_and_each_scales_its_own(fit):
     rows = fit.parameters[fit.parameters["quantity"].str.startswith("psi")]
     assert rows.groupby("unit")["quantity"].agg(list).to_dict() == {"a": ["psi"], "b": ["psi", "psi_minor", "psi_gps"]}
@@ -127,9 +140,8 @@ def test_budgets_have_the_binomial_intervals_of_independent_steps(fit):
     assert fit.budgets["id"].tolist() == np.repeat(list(steps), 3).tolist()
     shares = np.tile(CHANCES, 3)
     np.testing.assert_allclose(fit.budgets["estimate"], shares)
-    np.testing.assert_allclose(
-        fit.budgets["sd"], np.sqrt(shares * (1 - shares) / fit.budgets["id"].map(steps)), rtol=0.1
-    )
+    binomial = np.sqrt(shares * (1 - shares) / fit.budgets["id"].map(steps))
+    np.testing.assert_allclose(fit.budgets["sd"], binomial, rtol=0.1)
 
 
 def test_a_note_says_when_the_states_are_not_told_apart():

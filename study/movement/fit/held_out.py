@@ -79,7 +79,7 @@ def predictive(errors: np.ndarray, scale: np.ndarray, df: np.ndarray) -> tuple[n
     draws = errors.shape[-1]
     centre, variance = errors.mean(-1, keepdims=True), errors.var(-1, keepdims=True)
     quartiles = np.ptp(np.quantile(errors, [0.25, 0.75], axis=-1, keepdims=True), axis=0) / 1.349
-    kernel = np.minimum(variance, quartiles**2) * draws ** (-1 / 3)  # Scott's rule in two dimensions
+    kernel = np.minimum(variance, quartiles**2) * min(2 * draws ** (-1 / 3), 1)  # twice Scott's rule in two dimensions
     errors = centre + (errors - centre) * np.sqrt(1 - kernel / np.maximum(variance, np.finfo(float).tiny))
 
     shares = softmax(np.multiply.outer(_LOG_WEIGHTS - np.exp(_LOG_WEIGHTS), df[..., None] / 2), axis=0)

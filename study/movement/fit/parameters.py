@@ -68,7 +68,7 @@ def fitted_parameters(
             for name, values in coefficients(odds, design).items():
                 estimate = summarise(np.moveaxis(values, -1, 0), REAL_DATA)
                 by_term += [_row(name, unit, estimate, member, fit) for member, unit in enumerate(units)]
-            plotted += [] if fit.status == "failed" else curves(odds, design, own[0] if apart else "")
+            plotted += [] if fit.status == "failed" else curves(odds, design, own[0] if apart else "", schedule.step)
         for level, label in [(prefix, "")] + [("", "animal_")] * bool(prefix):
             for name, values in coefficients(log_odds(sites, level, *sizes), design).items():
                 draws[label + name], dims[label + name] = values, ["id", "term"][4 - values.ndim :]

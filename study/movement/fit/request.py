@@ -84,13 +84,13 @@ def fit_tracks(
     # First what is known already, since a process that is killed gets no chance to write.
     if folder := None if out is None else cleared_folder(out, overwrite, inputs):
         save_unfitted(schedule, "the fit did not finish", folder)
-    console.print(
-        f"Fixes: {len(schedule.data.fixes):,}. Animals: {len(schedule.ids):,}. Locations to fit: "
-        f"{len(schedule.locations):,}. Pooling: {posed.pooling}."
-    )
-    for note in posed.notes:
-        console.print(note)
     with stoppable() as stop:
+        console.print(
+            f"Fixes: {len(schedule.data.fixes):,}. Animals: {len(schedule.ids):,}. Locations to fit: "
+            f"{len(schedule.locations):,}. Pooling: {posed.pooling}."
+        )
+        for note in posed.notes:
+            console.print(note)
         try:
             result = run_fit(posed, target, seed, stop, console, max_sweeps=max_sweeps, compare=compare)
         except StudyError as fault:

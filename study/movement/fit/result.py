@@ -128,6 +128,7 @@ def tabulated(
         notes.append(f"The limits of locations and time budgets rest on only {draws} draws, and are too narrow.")
     if "unconverged" in status.values():
         notes.append(_not_converged(model, fits, ids, stopped))
+    speeds = top_speeds(states).round({"top_speed_kmh": 3})
     optional = {"at": at, "curves": parameters.curves}
     record = TrackRecord(
         posed.fingerprint,
@@ -149,7 +150,7 @@ def tabulated(
         states=states,
         parameters=parameters.table,
         fixes=fixes[~fixes["id"].isin(failed)],
-        animals=_animal_table(schedule, status, reasons).merge(top_speeds(states).round(3), "left", on="id"),
+        animals=_animal_table(schedule, status, reasons).merge(speeds, "left", on="id"),
         left_out=left_out,
         switching=[row for each, own in {**by_model, model: fits}.items() for row in switches(each, own, ids)],
         posterior=parameters.posterior,

@@ -1,6 +1,7 @@
 """What the covariates do to switching: coefficients on their own scales, and curves against each."""
 
 from collections.abc import Mapping
+from functools import reduce
 from itertools import permutations
 
 import numpy as np
@@ -8,6 +9,8 @@ import pandas as pd
 from scipy.special import softmax
 
 from ...definition import INTERVAL
+from ...io.durations import SECONDS
+from ..data.covariates import SOLAR_TIME
 from ..tables import SWITCHING
 from .covariates import SwitchingDesign
 from .places import evenly
@@ -39,19 +42,33 @@ def coefficients(odds: np.ndarray, design: SwitchingDesign) -> dict[str, np.ndar
     return {f"{SWITCHING}[{i + 1}>{j + 1}]": odds[..., i, j, :] @ design.to_coefficients.T for i, j in pairs}
 
 
-def curves(odds: np.ndarray, design: SwitchingDesign, unit: str) -> list[pd.DataFrame]:
+def curves(odds: np.ndarray, design: SwitchingDesign, unit: str, step: int) -> list[pd.DataFrame]:
     """From the `log_odds` of one animal or of all, the chance of each switch and the long-run time in each state."""
     odds = odds.reshape(-1, *odds.shape[-3:])
     odds, states, parts = odds[evenly(len(odds), _DRAWS_A_CURVE)], range(odds.shape[-2]), []
     for name, (values, basis) in design.grids.items():
         chances = softmax(np.einsum("dijc,vc->vdij", odds, np.insert(basis, 0, 1, axis=1)), axis=-1)
-        shares = long_run_shares(chances)
+        shares = daily_shares(chances, step) if name == SOLAR_TIME else long_run_shares(chances)
         quantities = {f"chance[{i + 1}>{j + 1}]": chances[..., i, j] for i, j in permutations(states, 2)}
         for quantity, draws in (quantities | {f"time[{i + 1}]": shares[..., i] for i in states}).items():
             lower, upper = np.quantile(draws, INTERVAL, axis=-1)
             labels = {"id": unit, "covariate": name, "value": values, "quantity": quantity}
             parts.append(pd.DataFrame({**labels, "estimate": draws.mean(-1), "lower": lower, "upper": upper}))
     return parts
+
+
+def daily_shares(chances: np.ndarray, step: int) -> np.ndarray:
+    """As `long_run_shares`, where the first axis runs evenly from one midnight to the next.
+
+    States lag behind a daily cycle and follow it only in part, so the shares are those that repeat from day to day.
+    """
+    day, points = chances[:-1], len(chances) - 1
+    apart = step * points / SECONDS["d"]
+    stride = min((size for size in range(1, points) if points % size == 0), key=lambda size: abs(size - apart))
+    onward = np.linalg.matrix_power(day, max(round(stride / apart), 1))
+    before = long_run_shares(reduce(np.matmul, (np.roll(onward, lag, axis=0) for lag in range(points, 0, -stride))))
+    shares = (before + np.vecmat(before, day)) / 2  # of the steps on either side of each time
+    return np.concatenate([shares, shares[:1]])
 
 
 def long_run_shares(chances: np.ndarray) -> np.ndarray:

@@ -7,8 +7,9 @@ from matplotlib.colors import to_hex, to_rgb, to_rgba_array
 from matplotlib.lines import Line2D
 
 from ...analysis.figures.style import BLUE, COLOURS, GREEN, VERMILION, swatch
+from ..tables import STATE_NAMES
 
-_STATES = {"transient": BLUE, "searching": VERMILION, "resting": GREEN}
+_STATES = dict(zip(STATE_NAMES, (BLUE, VERMILION, GREEN), strict=True))
 _UNCERTAIN = "#e2cf87"
 
 

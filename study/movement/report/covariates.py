@@ -24,8 +24,8 @@ def against_covariate(curves: pd.DataFrame) -> Figure:
     down = len(quantities) // across
     note = (
         "Posterior means and 95% intervals, with any other covariates at their average. Time in a state is its "
-        "long-run share if the covariate stayed at that value."
-    )
+        "long-run share "
+    ) + ("at that time of day." if name == SOLAR_TIME else "if the covariate stayed at that value.")
     if len(units) < len(everyone):
         note += f" {len(units)} of {len(everyone):,} animals are shown."
     title = f"Switching and time in each state against {short(name)}"
