@@ -122,7 +122,7 @@ def test_the_shares_through_a_day_are_those_of_a_chain_that_has_run_for_months(h
         shares.append(shares[-1] @ chances(time))
     in_last_day = ((np.array(shares[1:]) + shares[:-1]) / 2)[-round(24 / hours) :]
     found = daily_shares(chances(np.linspace(0, 24, 49)), round(3600 * hours))
-    np.testing.assert_allclose(found[:-1:12], in_last_day[:: round(6 / hours)], atol=0.015 if hours < 0.5 else 1e-9)
+    np.testing.assert_allclose(found[:-1:12], in_last_day[:: round(6 / hours)], atol=0.005 if hours < 0.5 else 1e-9)
 
 
 def test_only_the_multipliers_that_an_animal_has_fixes_for_are_shown_and_each_scales_its_own(fit):

@@ -65,7 +65,8 @@ def daily_shares(chances: np.ndarray, step: int) -> np.ndarray:
     day, points = chances[:-1], len(chances) - 1
     apart = step * points / SECONDS["d"]
     stride = min((size for size in range(1, points) if points % size == 0), key=lambda size: abs(size - apart))
-    onward = np.linalg.matrix_power(day, max(round(stride / apart), 1))
+    within = max(round(stride / apart), 1)  # steps from one point to the next, which take their mean chances
+    onward = np.linalg.matrix_power(day + (chances[1:] - day) * (within - 1) / (2 * within), within)
     before = long_run_shares(reduce(np.matmul, (np.roll(onward, lag, axis=0) for lag in range(points, 0, -stride))))
     shares = (before + np.vecmat(before, day)) / 2  # of the steps on either side of each time
     return np.concatenate([shares, shares[:1]])
