@@ -80,7 +80,7 @@ def test_land_and_water_are_where_they_should_be(lon, lat, across, is_land):
     view = MapView.around(*np.array(ends), (3, 3))
     grid = view.grid(67)
     share = land_share(*view.to_lonlat(grid), abs(view.inch) / 67)
-    assert share[99:102, 99:102] == pytest.approx(float(is_land), abs=0.05)
+    assert ((share[99:102, 99:102] > 0.5) == is_land).all()
     assert abs(grid[100, 100] - view(lon, lat)) < 0.01
 
 

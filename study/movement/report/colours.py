@@ -9,7 +9,7 @@ from matplotlib.lines import Line2D
 from ...analysis.figures.style import BLUE, COLOURS, GREEN, VERMILION, swatch
 
 _STATES = {"transient": BLUE, "searching": VERMILION, "resting": GREEN}
-_UNCERTAIN = "#e2cf87"
+_UNCERTAIN = "#c2c2c2"  # a grey, since any hue would blend with one state's colour into another's
 
 
 def state_chances(states: pd.DataFrame) -> np.ndarray:

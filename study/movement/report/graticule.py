@@ -70,9 +70,7 @@ def _lines(view: MapView) -> Iterator[tuple[str, float, np.ndarray]]:
     spacing = np.diff(ticks(*np.quantile(lon, [0.05, 0.95])))[0]
     spacing = spacing if spacing < 30 else 30 if spacing < 50 else 45
     meridians = spacing * np.arange(np.ceil(lon.min() / spacing), lon.max() / spacing)
-    east, north = (
-        np.linspace(*(each.min(), each.max()) + np.ptp(each) * np.array([-0.03, 0.03]), 600) for each in (lon, lat)
-    )
+    east, north = (each.min() + np.ptp(each) * np.linspace(-0.03, 1.03, 600) for each in (lon, lat))
     for parallel in ticks(lat.min(), lat.max()):
         if abs(parallel) < 90:
             yield "lat", parallel, _unbroken(view, east, parallel)

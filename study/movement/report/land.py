@@ -59,7 +59,7 @@ def _painted(
     shorelines: _Shorelines, low: np.ndarray, high: np.ndarray, pixels: np.ndarray, least_area: float
 ) -> np.ndarray:
     """Rows from south to north between two corners: 255 on land and 0 on water."""
-    canvas = RendererAgg(*pixels.tolist(), dpi=72)
+    canvas = RendererAgg(int(pixels[0]), int(pixels[1]), dpi=72)
     pen = canvas.new_gc()
     pen.set_linewidth(0)
     pen.set_snap(False)
@@ -77,7 +77,7 @@ def _painted(
         ]
         # As one path, so that no seam shows where two halves meet. Agg overflows far from its canvas.
         whole = Path.make_compound_path(*outlines)
-        whole.vertices = whole.vertices.clip(-1e6, 1e6)
+        whole.vertices = np.clip(whole.vertices, -1e6, 1e6)
         canvas.draw_path(pen, whole, IdentityTransform(), (float(is_land),) * 3)
     return np.asarray(canvas.buffer_rgba())[::-1, :, 0].copy()
 

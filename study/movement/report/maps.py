@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, date2num
 from matplotlib.figure import Figure
@@ -22,7 +23,7 @@ from .graticule import draw_graticule, draw_scale_bar
 from .land import CREDIT, draw_land
 from .view import MapView, as_points
 
-_FIX = "#9aa5b1"
+_FIX = "#7b8794"
 _FIX_LEGEND = {"fix": swatch(_FIX, ".", linestyle="")}
 _UNCERTAINTY = "#8a6fc0"
 _OPACITY_UP_TO = {0.1: 0.2, 0.3: 0.1, np.inf: 0.07}  # by an ellipse's greater radius, in inches
@@ -40,6 +41,7 @@ def maps(fit: TrackTables, groups: dict[str, Sequence[str]], title: str) -> Figu
     everyone = list(dict.fromkeys(animal for animals in groups.values() for animal in animals))
     marks = pd.DataFrame({"number": 1 + np.arange(len(everyone)), "colour": animal_colours(len(everyone))}, everyone)
     note = "Posterior mean locations. Gaps in a track are not joined."
+    legend: dict[str, Artist]
     if by_animal:
         note += " Dots are where an animal is most likely searching."
         named = marks.itertuples() if len(marks) <= _MOST_NAMED else ()
@@ -47,7 +49,7 @@ def maps(fit: TrackTables, groups: dict[str, Sequence[str]], title: str) -> Figu
     else:
         note += " Ellipses span the 95% intervals of longitude and latitude, and wide ones are fainter."
         note += " Fixes far from the path are off the map."
-        legend = state_legend(fit.states) | _FIX_LEGEND | {"95% intervals": Patch(facecolor=_UNCERTAINTY, alpha=0.3)}
+        legend = {**state_legend(fit.states), **_FIX_LEGEND, "95% intervals": Patch(facecolor=_UNCERTAINTY, alpha=0.3)}
     size = width * across, height * down
     figure, grid = panels((down, across), size, title, f"{note} {CREDIT}", legend, len(groups))
     for axes, (name, animals) in zip(grid.flat, groups.items(), strict=False):
@@ -112,7 +114,8 @@ def _draw_path(axes: Axes, states: pd.DataFrame, path: np.ndarray, colour: str, 
 def _draw_track(axes: Axes, states: pd.DataFrame, path: np.ndarray, fixes: np.ndarray, size: float) -> None:
     axes.plot(*_thinned(fixes).T, ".", color=_FIX, markersize=2.5, markeredgewidth=0, zorder=1.5)
     _draw_path(axes, states, path, MUTED, 0.4)
-    axes.scatter(*_thinned(path).T, s=size, c=state_colours(_thinned(states)), linewidth=0, zorder=3)
+    x, y = _thinned(path).T
+    axes.scatter(x, y, s=size, c=state_colours(_thinned(states)), linewidth=0, zorder=3)
 
 
 def _draw_uncertainty(axes: Axes, view: MapView, states: pd.DataFrame) -> None:
