@@ -10,7 +10,7 @@ from ...analysis.figures.style import BLUE, COLOURS, GREEN, VERMILION, swatch
 from ..tables import STATE_NAMES
 
 _STATES = dict(zip(STATE_NAMES, (BLUE, VERMILION, GREEN), strict=True))
-_UNCERTAIN = "#e2cf87"
+_UNCERTAIN = "#c2c2c2"  # a grey, since any hue would blend with one state's colour into another's
 
 
 def state_chances(states: pd.DataFrame) -> np.ndarray:
