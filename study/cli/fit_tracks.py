@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from ..movement.tables import TrackTables
 
 _READING = "columns", "date_order", "error", "crs", "timezone", "deployments"
+_MOST_COEFFICIENTS = 12
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -56,13 +57,16 @@ def _summarise(fit: TrackTables) -> None:
     from ..movement.tables import SWITCHING
 
     rows = fit.parameters
-    if fit.states["id"].nunique() > 1:
-        by_term = rows["quantity"].str.startswith(SWITCHING) & (fit.pooling != "separate")
-        rows = rows[by_term | ((rows["unit"] == "") & ~rows["quantity"].str.startswith("variation_"))]
+    by_term, alone = rows["quantity"].str.startswith(SWITCHING), fit.states["id"].nunique() == 1
+    shared = (rows["unit"] == "") & ~rows["quantity"].str.startswith("variation_")
+    few = by_term.sum() <= _MOST_COEFFICIENTS
+    rows = rows[(by_term & few) | (~by_term & (shared | alone))]
     if len(rows):
-        terms = (" " + rows["unit"]).where(rows["quantity"].str.startswith(SWITCHING), "")
+        terms = (" " + rows["unit"]).where(by_term, "")
         table = rows.assign(quantity=rows["quantity"] + terms).drop(columns=["unit", "status"])
         print(table.to_string(index=False, float_format="{:.3f}".format, formatters={"ess": "{:.0f}".format}))
+    if not few:
+        print(f"The {by_term.sum():,} coefficients of switching are in parameters.csv.")
     overall = fit.budgets[fit.budgets["id"] == ""].itertuples()
     print("Time:", ", ".join(f"{r.name} {r.estimate:.0%} ({r.lower:.0%} to {r.upper:.0%})" for r in overall))
 

@@ -57,13 +57,12 @@ def sampling(
     A process that is `watched` reports its headway, and stalls unless it is being waited for.
     """
     settings = {"PJRT_NPROC": "1", "JAX_PLATFORMS": "cpu", "PYTHONPATH": os.pathsep.join(sys.path)}
-    quietly = {"TF_CPP_MIN_LOG_LEVEL": "3"}  # on a busy machine, XLA would ask for a bug report on its slow compilation
-    environment = quietly | dict(os.environ) | settings
+    settings["TF_CPP_MIN_LOG_LEVEL"] = "3"  # on a busy machine, XLA would ask for a bug report on its slow compilation
     command = [sys.executable, "-P", "-m", __name__]
     # The child inherits the mask, which holds back a signal to the whole group until the child can handle it.
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
     try:
-        child = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment)
+        child = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=os.environ | settings)
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
     with child:
