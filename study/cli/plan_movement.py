@@ -7,6 +7,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     known = parser.add_argument_group("what is known")
     known.add_argument("pilot", nargs="?", metavar="FIT", help="the folder that `study fit tracks` wrote")
     known.add_argument("--step", help="without a pilot, the model's time step, such as 6h")
+    known.add_argument("--states", type=int, help="without a pilot, 2 (the default) or 3")
     add_repeatable(
         known, "--value", "NAME=NUMBER", "state a parameter, such as gamma1=0.8, in place of the pilot's or the paper's"
     )

@@ -1,5 +1,5 @@
 """The movement study: how pooling animals improves the inference of behavioural states (Jonsen 2016)."""
 
-from .studies.catalogue import STUDY
+from .studies.catalogue import ROAMING, STUDY
 
-__all__ = ["STUDY"]
+__all__ = ["ROAMING", "STUDY"]

@@ -128,8 +128,9 @@ def _observed_path(tracks: Tracks, priors: MovementPriors, roaming: bool) -> tup
         positions += bridge.detours(noise)
         for name, values in (("knots", free * 1.0), ("detour_squares", free * (noise**2).sum(1))):
             within[name] = jax.ops.segment_sum(values, later, len(path))
-    prior = dist.LogNormal(0, priors.log_psi_sd).expand(tracks.step_length.shape).to_event()
-    multipliers = jnp.array([numpyro.sample(name, prior) for name in tracks.multipliers])
+    prior = dist.TruncatedNormal(0, priors.log_psi_sd, low=np.log(priors.psi_floor)).expand(tracks.step_length.shape)
+    logs = {name: numpyro.sample(f"log_{name}", prior.to_event(), infer={"start": 0.0}) for name in tracks.multipliers}
+    multipliers = jnp.array([numpyro.deterministic(name, jnp.exp(value)) for name, value in logs.items()])
     psi = multipliers[0 if tracks.kind is None else tracks.kind, tracks.animal[later][:, None]]
     _observe(tracks, tracks.fixes - positions, psi * tracks.scale)
     return with_steps(path, **within)

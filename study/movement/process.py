@@ -4,7 +4,7 @@ The parameters have unbounded coordinates, stacked on a leading axis: the logits
 ranges, then the logs of σx, σy and `wander`, then the slopes of any covariates. Animals vary normally in these coordinates.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import permutations
@@ -14,11 +14,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from ..errors import InputError
 from ..io.arguments import Positive, Range
 from .plane import Matrix, Vector
 
 # Unchecked, the last state shrinks to fit the spells in which an animal lies still, and takes no other part.
-_LEAST_SEARCH, _LEAST_REST = 0.2, 0.1
+LEAST_SEARCH, LEAST_REST = 0.2, 0.1
 _Tails = Annotated[float, Range(at_least=2, at_most=1000)]
 
 
@@ -49,6 +50,11 @@ class MovementPriors:
     variation_scale: Positive = 1.0
 
     @property
+    def psi_floor(self) -> float:
+        """Far out in ψ's prior; a tag that repeats its positions would drive it to zero."""
+        return 1e-4
+
+    @property
     def tails(self) -> Weights | None:
         """The degrees of freedom of the weights."""
         return None
@@ -69,9 +75,15 @@ class RoamingPriors(MovementPriors):
     size3_b: Positive = 4.0
     wander_median: Positive = 0.7
     log_wander_sd: Positive = 0.5
+    least_psi: Annotated[float, Range(at_least=1e-4, at_most=0.5)] = 0.1
     slope_sd: Positive = 1.0
     step_df: _Tails = 8.0
     wander_df: _Tails = 3.0
+
+    @property
+    def psi_floor(self) -> float:
+        """The errors of fixes close in time are alike, so dense fixes seem far more accurate than they are."""
+        return self.least_psi
 
     @property
     def tails(self) -> Weights:
@@ -186,9 +198,9 @@ class Walk:
                 table[f"alpha{start}{end}"] = Bounded(0, 1, (dirichlet[end - 1 : end], dirichlet[end:]), 1, guess)
         table["rho"] = _bounded(-1, 1, "rho_shape", 0.5, 0)
         if self.roaming:
-            table["size2"] = _bounded(_LEAST_SEARCH, 2, "size2", 0.5, -2)
+            table["size2"] = _bounded(LEAST_SEARCH, 2, "size2", 0.5, -2)
             if self.states > 2:
-                table["size3"] = _bounded(_LEAST_REST, 1, "size3", 0.5, -1.2)
+                table["size3"] = _bounded(LEAST_REST, 1, "size3", 0.5, -1.2)
         return table
 
     @cached_property
@@ -253,6 +265,14 @@ class Walk:
         others = (jnp.log(named[name]) if name in self.positive else named[name] for name in self.unbounded)
         return jnp.array([*jax.scipy.special.logit(jnp.array(places)), *others])
 
+    def require_within_bounds(self, named: Mapping[str, np.ndarray]) -> None:
+        for name, (low, high, *_) in self.bounded.items():
+            whole = _whole(name, named)
+            if not np.all((low * whole < named[name]) & (named[name] < high * whole)):
+                ends = (f"{end * np.median(whole):.3g}" for end in (low, high))
+                given = ", given the others; state those that bound it too" * (not isinstance(whole, int))
+                raise InputError(f"{name} must lie between {' and '.join(ends)}{given}.")
+
     def process_at(self, coordinates: jax.Array) -> Process:
         named, states = self.parameters_at(coordinates), range(1, self.states + 1)
         angles = [named[f"theta{k}"] for k in states]
@@ -277,7 +297,7 @@ class Walk:
         yield left
 
 
-def _whole(name: str, named: dict[str, Any]) -> Any:
+def _whole(name: str, named: Mapping[str, Any]) -> Any:
     """What a bounded parameter's range is a share of. These orders name the states."""
     if name in ("gamma2", "gamma3"):
         return named["gamma1"]

@@ -21,7 +21,7 @@ from .states import drawn_state
 from .steps import Bridge
 from .tracks import MULTIPLIERS, Tracks, interpolated
 
-MOST_FIXES = 2_000_000
+_MOST_FIXES = 2_000_000
 OpenProbability = Annotated[float, Range(above=0, below=1)]
 
 
@@ -84,7 +84,7 @@ def animals_about(
 
 def typical_step(fixes: jax.Array, fixes_per_step: float) -> jax.Array:
     """Of each track, from fixes (track, fix, 2) that are about a step apart."""
-    lag = max(round(fixes_per_step), 1)
+    lag = min(max(round(fixes_per_step), 1), fixes.shape[1] - 1)
     apart = jnp.linalg.norm(fixes[:, lag:] - fixes[:, :-lag], axis=-1)
     return jnp.exp(jnp.log(apart).mean(1)) * (fixes_per_step / lag)
 
@@ -106,8 +106,12 @@ def check(
         )
     if error == "none" and (fix_times == "irregular" or fixes_per_step > 1):
         raise InputError("Fixes between locations need an error model: set factors.error to gps or argos.")
-    if n_tracks * n_locations * fixes_per_step > MOST_FIXES:
-        raise InputError(f"n_tracks × n_locations × fixes_per_step must be at most {MOST_FIXES:,}.")
+    require_few_fixes(n_tracks, n_locations, fixes_per_step)
+
+
+def require_few_fixes(n_tracks: int, n_locations: int, fixes_per_step: int) -> None:
+    if n_tracks * n_locations * fixes_per_step > _MOST_FIXES:
+        raise InputError(f"n_tracks × n_locations × fixes_per_step must be at most {_MOST_FIXES:,}.")
 
 
 def simulate_paths(
@@ -198,7 +202,7 @@ def from_prior(model: Switching, key: jax.Array, data: Data, **priors: float) ->
     prior_key, path_key, error_key = jax.random.split(fast_key(jax.random.key_data(key)), 3)
     trace = handlers.trace(handlers.seed(model, prior_key)).get_trace(**data, **priors)
     truth = {name: site["value"] for name, site in trace.items() if site["type"] == "deterministic"}
-    multipliers = {name: trace[name]["value"] for name in MULTIPLIERS if name in trace}
+    multipliers = [truth[name] for name in MULTIPLIERS if name in truth]
     walk, (animals, locations) = model.walk(Tracks(**data)), data["animal"].shape
     coordinates = walk.coordinates_of(**{name: jnp.broadcast_to(truth[name], animals) for name in walk.names})
     tails = model.priors(**priors).tails
@@ -206,10 +210,6 @@ def from_prior(model: Switching, key: jax.Array, data: Data, **priors: float) ->
         path_key, walk.process_at(coordinates), locations, data.get("covariates"), tails
     )
     del truth["state"]  # the engine keeps only the mean of its draws, so it has no rank
-    psi = (
-        jnp.array([*multipliers.values()])[data.get("kind", 0), np.arange(animals)[:, None, None]]
-        if multipliers
-        else 1.0
-    )
+    psi = jnp.array(multipliers)[data.get("kind", 0), np.arange(animals)[:, None, None]] if multipliers else 1.0
     fixes = observe(error_key, path, data, psi, diffusion)
-    return {"fixes": fixes}, truth | multipliers | {"locations": path, "true_state": state}
+    return {"fixes": fixes}, truth | {"locations": path, "true_state": state}

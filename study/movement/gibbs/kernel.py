@@ -268,4 +268,5 @@ def _draw_multipliers(
     def log_weight(at: jax.Array) -> jax.Array:
         return jnp.where(few, -count * jnp.log(at) - squares / (2 * at**2), prior.of_multipliers(at))
 
+    valid &= proposal > prior.priors.psi_floor
     return jnp.where(valid & accept(accept_key, log_weight(proposal) - log_weight(psi)), proposal, psi)

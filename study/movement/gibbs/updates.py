@@ -22,7 +22,6 @@ LONGEST_STEP = 0.62
 _LEAPFROGS = 4
 _LARGEST_RHO_LOGIT = 20.0  # beyond it, Σ is singular to rounding
 _SD_STEP = 1.7  # of the log of the population's SD, when there is one animal
-_SMALLEST_PSI = 1e-4  # far out in its prior; a tag that repeats its positions would drive it to zero
 _TINY = 1e-300
 
 Likelihood = Callable[[jax.Array], jax.Array]
@@ -117,7 +116,7 @@ class CoordinatePrior:
 
     def of_multipliers(self, psi: jax.Array) -> jax.Array:
         """The log density of log ψ."""
-        return jnp.where(psi > _SMALLEST_PSI, -((jnp.log(psi) / self.priors.log_psi_sd) ** 2) / 2, -jnp.inf)
+        return jnp.where(psi > self.priors.psi_floor, -((jnp.log(psi) / self.priors.log_psi_sd) ** 2) / 2, -jnp.inf)
 
     def log_density(self, coordinates: jax.Array) -> jax.Array:
         """For each coordinate, up to a constant."""

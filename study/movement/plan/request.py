@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import pandas as pd
 
 from ...errors import InputError, require_known
-from ...io.arguments import Positive, Range, checked_each, parameters_of
+from ...io.arguments import Positive, Range, checked, checked_each
 from ...io.durations import SECONDS, Duration, seconds_in, worded
 from ...io.output import terminal
 from ...io.wording import counted, money
@@ -18,20 +18,23 @@ from ...planning.problem import Choices, Pilot, Problem
 from ...planning.search import Pace
 from ...runner.driver import off_the_gpus
 from ..argos import USUAL_SHARES
-from ..process import PAPER
-from ..simulator import simulate
+from ..model import Pooling
+from ..process import Walk
+from ..studies.roaming import Memory, usual_values
 from .pilot import Fitted, Tracking, pilot_from
 from .simulation import movement_study
 
 _TAGS = {"argos": "Argos", "gps": "GPS"}
-_FACTORS = parameters_of(simulate)
-_SHARED = (*PAPER.names[1:], "variation", "gps_sd")
-_ALLOWED = {
-    "gamma1": Annotated[float, Range(above=0, below=1)],
-    **{name: _FACTORS[name].annotation for name in _SHARED},
-    "psi": Positive,
+_MOST_TERMS = 9
+_OTHERS = {"variation": 0.0, "psi": 1.0, "gps_sd": 0.05}
+_USUAL_MEMORY = 0.8
+_ALLOWED: dict[str, Any] = {
+    **dict.fromkeys(Walk(3, roaming=True, terms=_MOST_TERMS).names, Annotated[float, Range(at_least=-10, at_most=10)]),
+    **dict.fromkeys(("theta1", "theta2", "theta3"), Annotated[float, Range(at_least=-1.5, at_most=1.5)]),
+    **dict.fromkeys(("sigma_x", "sigma_y", "wander", "psi", "gps_sd"), Positive),
+    **{f"memory_{term + 1}": Memory for term in range(_MOST_TERMS)},
+    "variation": Annotated[float, Range(at_least=0, at_most=5)],
 }
-_DEFAULTS = {"gamma1": 0.95, **{name: _FACTORS[name].default for name in _SHARED}, "psi": 1.0}
 _FEWEST, _MOST_NUMBERS = 10, 200_000
 _USUAL_STEPS, _USUAL_FIXES_A_STEP = (40, 240), (0.5, 1, 2, 4)
 _DAYS = (0.25, 0.5, 1, 2, 3, 5, 7, 10, 14, 20, 30, 45, 60, 90, 120, 180, 270, 365, 540, 730)
@@ -40,7 +43,6 @@ _ALL_ALIKE = (
     "All animals are taken to share their parameters, which favours few long tracks. If they differ, fit the pilot "
     "with --pooling hierarchical, or state --value variation=0.5 or the like."
 )
-_SAMPLER = {"chains": 2, "max_sweeps": 1500}
 _PACE = Pace(scouts=10, rounds=3, visits=3, replicates=64, work=40_000, unit=4)
 
 
@@ -80,6 +82,7 @@ def plan_movement(
     *,
     step: Duration | None = None,
     values: Mapping[str, float] | None = None,
+    states: int | None = None,
     parameter: str | None = None,
     **options: Any,
 ) -> Plan:
@@ -88,6 +91,7 @@ def plan_movement(
     pilot: what `fit_tracks` returned, or the folder that it wrote.
     step: without a pilot, the model's time step, such as "6h".
     values: stated parameters, each of which takes the place of the pilot's or of Jonsen's (2016).
+    states: without a pilot, 2 or 3.
     state_rmse: a target for the behavioural states. Or rmse, bias, interval_width: one for the named `parameter`.
     budget, measure: with a budget alone, which of those to make the best of.
     animals, days, fixes_per_day: the levels to search, as a list, "4,8,16", or a range such as "4:16".
@@ -98,37 +102,46 @@ def plan_movement(
     aims = (Rmse, IntervalWidth, Bias, StateRmse) if parameter else (StateRmse, Rmse, IntervalWidth, Bias)
     require_options(options, aims, TrackEfforts, Running)
     aim = aim_of(aims, options)
+    known, tracking, walk = _known(pilot, step, states, values or {})
     if parameter:
-        require_known(parameter, PAPER.names, "parameter")
+        require_known(parameter, walk.names, "parameter")
     if bool(parameter) == isinstance(aim, StateRmse):
         raise InputError(
             "Aim either at the --state-rmse, or at the RMSE, bias or interval width of a --parameter: "
-            f"{', '.join(PAPER.names)}."
+            f"{', '.join(walk.names)}."
         )
     efforts, running = record(TrackEfforts, options), record(Running, options)
-    known, tracking = _known(pilot, step, values or {})
     choices = _choices(efforts, tracking.step)
     choices.require_affordable(aim.budget)
-    problem, console = _problem(aim, parameter, known, choices, tracking), terminal(quiet=running.quiet)
+    problem, console = _problem(aim, parameter, known, choices, tracking, walk), terminal(quiet=running.quiet)
     if pilot is not None:
         console.print(known.in_words())
     return make_plan(problem, running, console)
 
 
-def _known(fitted: Fitted | None, step: Duration | None, values: Mapping[str, float]) -> tuple[Pilot, Tracking]:
+def _known(
+    fitted: Fitted | None, step: Duration | None, states: int | None, values: Mapping[str, float]
+) -> tuple[Pilot, Tracking, Walk]:
     stated = checked_each(values, _ALLOWED, "parameter")
     if fitted is not None:
         pilot, tracking = pilot_from(fitted, stated)
         if step is not None and seconds_in(step, "--step") != tracking.step:
             raise InputError(f"The pilot's parameters hold for its step of {worded(tracking.step)}. Leave --step out.")
+        if states not in (None, tracking.states):
+            raise InputError(f"The pilot has {tracking.states} states. Leave --states out, or fit the pilot again.")
     elif step is None:
         raise InputError("Give the folder of a `study fit tracks`, or the model's --step and any stated --value.")
     else:
-        pilot, tracking = Pilot(stated, {}), Tracking(seconds_in(step, "--step"))
-    pilot = replace(pilot, values=_DEFAULTS | pilot.values)
-    if (pilot.possible("gamma1") <= pilot.possible("gamma2")).any():
-        raise InputError("gamma1, the persistence of the transient state, must be above gamma2. State both of them.")
-    return pilot, tracking
+        states = checked("states", 2 if states is None else states, Literal[2, 3])
+        pilot, tracking = Pilot(stated, {}), Tracking(seconds_in(step, "--step"), states=states)
+    numbered = (int(name.rpartition("_")[2]) for name in pilot.values if name.startswith(("slope", "memory")))
+    walk = Walk(tracking.states, roaming=True, terms=max(numbered, default=0))
+    defaults = usual_values(walk) | _OTHERS | {f"memory_{term + 1}": _USUAL_MEMORY for term in range(walk.terms)}
+    for name in stated:
+        require_known(name, defaults, f"parameter of {walk.states} states")
+    pilot = replace(pilot, values=defaults | pilot.values)
+    walk.require_within_bounds({name: pilot.possible(name) for name in walk.names})
+    return pilot, tracking, walk
 
 
 def _choices(given: TrackEfforts, seconds: int) -> Choices:
@@ -171,13 +184,20 @@ def _levels(efforts: pd.DataFrame, seconds: int) -> pd.DataFrame:
     return efforts[["animals", "tag"]].assign(**{name: n.round().astype(int) + 1 for name, n in intervals.items()})
 
 
-def _problem(aim: Aim, parameter: str | None, pilot: Pilot, choices: Choices, tracking: Tracking) -> Problem:
-    seconds, shares = tracking
-    pooling, prefix = ("hierarchical", "population_") if pilot.values["variation"] else ("joint", "")
+def _problem(
+    aim: Aim, parameter: str | None, pilot: Pilot, choices: Choices, tracking: Tracking, walk: Walk
+) -> Problem:
+    seconds, shares, _, terms = tracking
+    pooling: Pooling = "hierarchical" if pilot.values["variation"] else "joint"
+    prefix = "population_" * (pooling == "hierarchical")
     if prefix and choices.efforts["animals"].min() < 2:
         raise InputError("Variation among animals needs at least 2 --animals.")
     if parameter and not prefix:
         pilot = replace(pilot, notes=[*pilot.notes, _ALL_ALIKE])
+    if terms:
+        listing = ", ".join(f"{number} is {term}" for number, term in enumerate(terms, 1))
+        note = f"Slopes are for one SD of each term, numbered thus: {listing}. The terms are simulated as unrelated."
+        pilot = replace(pilot, notes=[*pilot.notes, note])
     levels = _levels(choices.efforts, seconds)
     of_parameter = dict.fromkeys((Rmse, Bias, IntervalWidth), f"{prefix}{parameter}") if parameter else {}
     mix = "the usual" if shares == USUAL_SHARES else "the pilot's"
@@ -187,12 +207,12 @@ def _problem(aim: Aim, parameter: str | None, pilot: Pilot, choices: Choices, tr
         quantities={StateRmse: "state_rmse", **of_parameter},
         choices=choices,
         pilot=pilot,
-        study=movement_study(pilot.draws, shares, pooling),
+        study=movement_study(pilot, walk, shares, pooling),
         levels=levels,
-        settings={"factors": pilot.values, "sampler": {pooling: _SAMPLER}},
+        settings={},
         sizes=_sizes(levels).to_numpy(),
         pace=_PACE,
-        assumptions=f"Animals follow the switching random walk, with a step of {worded(seconds)} and distances in km. "
+        assumptions=f"Animals follow the model of real fits, with {walk.states} states and a step of {worded(seconds)}, in km. "
         f"Argos fixes come at random times, with {mix} mix of classes and errors scaled by psi; GPS fixes are regular. "
         f"The fix rate is of fixes received, and no tag is lost. Each data set gets a {pooling} fit.",
     )

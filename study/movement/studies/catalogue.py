@@ -11,6 +11,7 @@ from ..gibbs.engine import Gibbs
 from ..model import Pooling, Switching
 from ..process import Walk
 from ..simulator import check, from_prior, simulate
+from . import roaming as of_roaming
 
 
 def score(estimates: Estimates, truth: Data) -> Estimates:
@@ -27,7 +28,7 @@ def score(estimates: Estimates, truth: Data) -> Estimates:
     verdicts = [np.asarray(estimates[name].converged).reshape(len(fitted), -1) for name in scored]
     converged = np.all(np.broadcast_arrays(*verdicts), axis=0) if verdicts else state.converged.all(-1)
     rmse = np.sqrt(((fitted - true) ** 2).mean(-1))
-    kappa = np.where(np.isfinite(rmse), cohens_kappa(fitted > 1.5, true == 2), np.nan)
+    kappa = np.where(np.isfinite(rmse), cohens_kappa(fitted > 1.5, true > 1), np.nan)
     for name, value in (("state_rmse", rmse), ("kappa", kappa)):
         scored[name] = Estimate(*np.broadcast_arrays(*Estimate(value, converged=converged)))
     return scored
@@ -40,19 +41,19 @@ def cohens_kappa(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return 1 - np.divide(differing, by_chance, out=np.zeros_like(by_chance), where=by_chance > 0)
 
 
-def _method(model: Switching, engine: Gibbs, terms: int = 0) -> Model:
+def _method(model: Switching, terms: int = 0) -> Model:
     names = Walk(model.states, model.roaming, terms).names
     levels = ("population", "variation") if model.pooling == "hierarchical" else ()
     quantities = *names, "state", *(f"{level}_{name}" for level in levels for name in names)
-    return Model(model, engine, quantities=quantities, generate=partial(from_prior, model))
+    return Model(model, Gibbs(), quantities=quantities, generate=partial(from_prior, model))
 
 
 def roaming(pooling: Pooling, states: int = 2, terms: int = 0) -> Model:
     """The model of real fits. It reports the slopes of so many covariates."""
-    return _method(Switching(pooling, states, roaming=True), Gibbs(), terms)
+    return _method(Switching(pooling, states, roaming=True), terms)
 
 
-METHODS = {pooling: _method(Switching(pooling), Gibbs()) for pooling in get_args(Pooling)}
+METHODS = {pooling: _method(Switching(pooling)) for pooling in get_args(Pooling)}
 
 
 def state_rmse_boxes(store: Any) -> Any:
@@ -62,3 +63,14 @@ def state_rmse_boxes(store: Any) -> Any:
 
 
 STUDY = Study(simulate, METHODS, check=check, score=score, pooled=True, figures=(state_rmse_boxes,))
+ROAMING = Study(
+    of_roaming.simulate,
+    {
+        f"{pooling}{suffix}": roaming(pooling, states, terms=1)
+        for states, suffix in ((2, ""), (3, "_three"))
+        for pooling in METHODS
+    },
+    check=of_roaming.check,
+    score=score,
+    pooled=True,
+)
