@@ -61,7 +61,7 @@ def calibrate(pooling, irregular, count, *, animals=3, length=40, seed=1, thorou
         lower, upper = np.array([[fit.estimates[name].lower[0], fit.estimates[name].upper[0]] for fit in fits]).T
         rows[name] = stats.chisquare(ranks).pvalue, np.mean((lower < true) & (true < upper))
     shifts = np.split(path.reshape(-1, 2) - tracks.rough_path(), len(fits))
-    intervals = [summarise_path(fit.shifts) for fit in fits]
+    intervals = [summarise_path(fit.paths.shifts) for fit in fits]
     inside = [(each.lower < true) & (true < each.upper) for each, true in zip(intervals, shifts, strict=True)]
     rows["locations"] = np.nan, np.mean(inside)
 

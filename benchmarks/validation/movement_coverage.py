@@ -18,6 +18,7 @@ from pyproj import Proj
 import study
 from study.engines.computing import computing
 from study.movement.argos import ARGOS
+from study.movement.reader import read_tracks
 from study.movement.simulator import simulate
 
 PLANE = Proj("+proj=stere +lon_0=70 +lat_0=-55")
@@ -34,7 +35,7 @@ def held(fitted, true):
 
 def of_a_tag(file, step, **options):
     rows = pd.read_csv(file)
-    gps = study.read_tracks(rows[rows["Type"] == "FastGPS"]).fixes
+    gps = read_tracks(rows[rows["Type"] == "FastGPS"]).fixes
     fit = study.fit_tracks(rows[rows["Type"] == "Argos"], step, at=gps[["id", "date"]], compare=False, **options)
     return fit, {f"{len(gps):,} FastGPS fixes": held(fit.at, gps)}
 

@@ -92,25 +92,33 @@ class Tracks(NamedTuple):
     def interpolation(self) -> tuple[Any, Any]:
         return _interpolation(self.fix_times())
 
+    def running_medians(self, width: int) -> tuple[Any, Any]:
+        """Of so many fixes about each, (fix, 2); and the squared distance from it that is usual among them."""
+        arrays, later = self.fixes.__array_namespace__(), self.interpolation()[0]
+        first, last = (ends[later] for ends in self._ends_of_segments())
+        start = arrays.minimum(np.arange(len(later)) - width // 2, last + 1 - width)
+        window = arrays.minimum(arrays.maximum(start, first)[:, None] + np.arange(width), last[:, None])
+        medians = arrays.sort(self.fixes[window], axis=1)[:, width // 2]
+        return medians, arrays.sort(((self.fixes[window] - medians[:, None]) ** 2).sum(-1), axis=1)[:, width // 2]
+
     def rough_path(self, width: int = _WINDOW) -> Any:
         """The fixes at the locations' times, (location, 2). NumPy in gives NumPy out.
 
-        A fix far from the running median of `width` fixes, as compared with its neighbours, gives way to that median.
+        A fix far from the running median, as compared with its neighbours, gives way to that median.
         """
         if self.scale is None or (self.df is None and self.time is None):
             return self.fixes
-        arrays = self.fixes.__array_namespace__()
-        time, segment = arrays.asarray(self.fix_times()), arrays.cumsum(self.first)
-        later = self.interpolation()[0]
-        first, last = (arrays.searchsorted(segment[later], segment + offset) - offset for offset in (0, 1))
-        start = arrays.minimum(np.arange(len(time)) - width // 2, last[later] + 1 - width)
-        window = arrays.minimum(arrays.maximum(start, first[later])[:, None] + np.arange(width), last[later, None])
-        medians = arrays.sort(self.fixes[window], axis=1)[:, width // 2]
-        usual = arrays.sort(((self.fixes[window] - medians[:, None]) ** 2).sum(-1), axis=1)[:, width // 2]
+        arrays, (medians, usual) = self.fixes.__array_namespace__(), self.running_medians(width)
         wild = ((self.fixes - medians) ** 2).sum(-1) > _WILD**2 * usual
-        tamed = arrays.where(wild[:, None], medians, self.fixes)
-        times = arrays.clip(np.arange(len(segment)), time[first], time[last])
+        tamed, time = arrays.where(wild[:, None], medians, self.fixes), arrays.asarray(self.fix_times())
+        times = arrays.clip(np.arange(len(self.first)), *(time[ends] for ends in self._ends_of_segments()))
         return arrays.stack([arrays.interp(times, time, tamed[:, axis]) for axis in (0, 1)], axis=1)
+
+    def _ends_of_segments(self) -> list[Any]:
+        """For each location, the first and the last fix of its segment."""
+        arrays = self.fixes.__array_namespace__()
+        segment = arrays.cumsum(self.first)
+        return [arrays.searchsorted(segment[self.interpolation()[0]], segment + offset) - offset for offset in (0, 1)]
 
     def are_alike(self) -> bool:
         """Whether each animal has one segment, and as many locations and fixes as every other. NumPy only."""

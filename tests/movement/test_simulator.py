@@ -8,7 +8,7 @@ from scipy import stats
 from study import Estimate, InputError
 from study.design.resolving import prepare
 from study.movement.argos import ARGOS
-from study.movement.process import PARAMETERS, VARIATION_UNITS
+from study.movement.process import PAPER
 from study.movement.simulator import simulate
 from study.movement.studies.catalogue import score
 
@@ -35,7 +35,7 @@ def test_tracks_and_argos_errors_follow_the_papers_equations():
 
 def test_animals_vary_as_asked_and_irregular_fixes_lie_on_the_path():
     data, truth = simulated(n_tracks=2000, n_locations=6, variation=0.5, error="gps", fix_times="irregular")
-    assert np.log(truth["sigma_x"]).std() == pytest.approx(0.5 * VARIATION_UNITS[PARAMETERS.index("sigma_x")], rel=0.06)
+    assert np.log(truth["sigma_x"]).std() == pytest.approx(0.5 * PAPER.units[PAPER.names.index("sigma_x")], rel=0.06)
     assert np.median(truth["alpha11"]) == pytest.approx(0.9, abs=0.005)
     path = truth["locations"].reshape(-1, 2) @ [1, 1j]
     errors = data["fixes"] @ [1, 1j] - np.interp(data["time"], np.arange(len(path)), path)

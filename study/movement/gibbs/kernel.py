@@ -108,8 +108,7 @@ class GibbsKernel:
         chances, states = smooth_states(filtered, transitions, uniforms)
         hidden = Hidden(states, tails and _step_weights(weight_key, steps, process, states, tails))
 
-        terms = partial(_terms, self.walk.states)
-        sums = jax.tree.map(layout.by_fit, layout.totals(terms, _lanes(steps), hidden, one_before(states)))
+        sums = sums_of(self.walk, layout, steps, hidden)
         state = self._update_parameters(parameter_key, state, layout, sums, steps, states)
         if layout.fixes is not None:
             state = self._update_errors(fix_key, state, layout, layout.fixes)
@@ -232,13 +231,15 @@ def _gain(state: GibbsState) -> jax.Array:
     return jnp.where(state.warmup_left > 0, jnp.minimum(state.warmup_left / 400 + 0.03, 0.2), 0)
 
 
-def _lanes(steps: Steps) -> dict[str, Any]:
-    """The fields that are arrays."""
-    return {name: value for name, value in steps._asdict().items() if not isinstance(value, float)}
+def sums_of(walk: Walk, layout: Layout, steps: Steps, hidden: Hidden) -> Sums:
+    """(fit, member, chain)"""
 
+    def terms(steps: dict[str, Any], hidden: Hidden, before: jax.Array) -> Sums:
+        return terms_of_sums(walk.states, Steps(**steps), hidden.states, before, hidden.weights)
 
-def _terms(count: int, steps: dict[str, Any], hidden: Hidden, before: jax.Array) -> Sums:
-    return terms_of_sums(count, Steps(**steps), hidden.states, before, hidden.weights)
+    arrays = {name: value for name, value in steps._asdict().items() if not isinstance(value, float)}
+    sums: Sums = jax.tree.map(layout.by_fit, layout.totals(terms, arrays, hidden, one_before(hidden.states)))
+    return sums
 
 
 def _step_weights(key: jax.Array, steps: Steps, process: Process, states: jax.Array, tails: Weights) -> Weights:

@@ -14,7 +14,7 @@ import numpy as np
 
 from ..plane import Vector
 from ..steps import Bridge
-from ..tracks import Tracks
+from ..tracks import Tracks, along_axes
 
 _BLOCK = 16
 _COLUMN_COUNTS = (1, 2, 4, 6, 8, 10, 12, 16)  # even numbers of four chains fill the vectors
@@ -46,6 +46,10 @@ class Fixes:
     """When roaming, as are the rest"""
     follows: Any = None
     """Whether the fix before is in the same step"""
+    astray: Vector | None = None
+    """The squared error, in units of its scale, if the animal was at the running median of the fixes"""
+    wildness: Any = None
+    """That distance, against its neighbours'"""
     tier: Any = None
     """(row,) see `_in_tiers`"""
     place: Any = None
@@ -217,6 +221,11 @@ def _packed_fixes(tracks: Tracks, of_locations: Grid, chains: int, roaming: bool
         places = np.where(np.isin(np.arange(len(places)), later), places, -1)
         place = of_locations.spread(places[:, None], -1).ravel()
         bridge = Bridge(*map(lanes, Bridge.at(tracks.time)))
+        medians, usual = tracks.running_medians(_WINDOWS[2])
+        errors = tracks.fixes - medians
+        wildness = np.sqrt((errors**2).sum(1) / (usual + tracks.scale.min(1) ** 2)).astype(np.float32)
+        astray = ((errors if tracks.angle is None else along_axes(errors, tracks.angle)) / tracks.scale) ** 2
+        fixes = replace(fixes, astray=pair(astray.astype(np.float32), 0), wildness=lanes(wildness))
         fixes = replace(fixes, bridge=bridge, follows=follows, tier=tiers, place=place)
     return replace(
         fixes,

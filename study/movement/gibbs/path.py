@@ -9,13 +9,14 @@ from ..plane import Vector
 from ..process import Process, Walk, Weights, chosen
 from ..steps import Steps
 from .detours import draw_detours, log_densities
-from .fixes import at_fixes, by_step, error_variances, gather_evidence, off_line, propose_gamma
+from .fixes import at_fixes, by_step, error_variances, gather_evidence, multipliers_of, off_line, propose_gamma
 from .layout import Fixes, Layout
 from .locations import PathRow, RowAt, draw_shift, eliminate
 from .updates import Draw, Sums, log_likelihood
 
-_RESCALED, _SWITCHED = 0.25, 0.55  # the shares of a roaming path's proposals; the rest redraw its detours' weight
-_RESCALING = 7.0  # the greatest SD of the log of the factor
+_CROSSING, _SWITCHED = 0.3, 0.5  # the shares of a roaming path's proposals; the rest redraw its detours' weight
+_WILDEST = 6.0  # as `Fixes.wildness`; one wilder than this is always taken for a part of the cluster
+_LOOSENING = 5.0  # the greatest log of the factor by which a step changes to reach it
 
 
 class Path(NamedTuple):
@@ -107,7 +108,7 @@ def redraw(key: jax.Array, walk: Walk, tails: Any, layout: Layout, path: Path, h
     fixes, shape = layout.fixes, layout.depth.shape
     assert fixes is not None
     proposal_key, bar_key, *keys = jax.random.split(key, 6)
-    other, others_weights, odds = _proposals(proposal_key, walk, tails, layout, fixes, path, hidden)
+    other, others_weights, odds = _proposals(proposal_key, walk, tails, layout, fixes, path, hidden, draw.psi)
     current = conditional(walk, layout, path, hidden, draw)
     if walk.roaming:
         proposed = conditional(walk, layout, path._replace(weights=others_weights), other, draw)
@@ -139,46 +140,49 @@ def redraw(key: jax.Array, walk: Walk, tails: Any, layout: Layout, path: Path, h
 
 
 def _proposals(
-    key: jax.Array, walk: Walk, tails: Any, layout: Layout, fixes: Fixes, path: Path, hidden: Hidden
+    key: jax.Array, walk: Walk, tails: Any, layout: Layout, fixes: Fixes, path: Path, hidden: Hidden, psi: Any
 ) -> tuple[Hidden, Vector | None, Any]:
     """For each step: another state and weight, its fixes' other weights, and their odds apart from the likelihood.
 
-    A roaming step takes new weights from the prior. Or else it rescales its own, and those of all its fixes by one
-    factor, which takes the path through a cluster of wild fixes or past it.
+    A roaming step takes new weights from the prior, or else crosses: its wildest fixes gain the weight that they would
+    lose if the animal were among the others, and the step loosens, which takes the path through them. Or the reverse.
     """
     shape = layout.depth.shape
-    state_key, kind_key, weight_key, *keys = jax.random.split(key, 6)
+    state_key, *keys = jax.random.split(key, 8)
     onward = 1 + jnp.floor(jax.random.uniform(state_key, shape, jnp.float32) * (walk.states - 1))
     states = hidden.states + (onward if walk.states > 2 else 1)
     states = jnp.where(states >= walk.states, states - walk.states, states)
     if not walk.roaming:
         return Hidden(states), None, 1.0
 
-    def log_odds(weight: jax.Array, log_factor: jax.Array, factor: jax.Array, df: Any) -> jax.Array:
-        return df / 2 * (log_factor - weight * (factor - 1))
+    def rescaled(weight: jax.Array, log_factor: jax.Array, df: Any) -> tuple[jax.Array, jax.Array]:
+        """Also the log odds of the prior, on the log scale."""
+        new = weight * jnp.exp(log_factor)
+        return new, df / 2 * (log_factor - new + weight)
 
-    def proposed(key: jax.Array, weight: jax.Array, df: float, afresh: jax.Array) -> tuple[jax.Array, jax.Array]:
-        normal_key, gamma_key = jax.random.split(key)
-        log_factor = rescaled * spread / 4 * jax.random.normal(normal_key, shape, jnp.float32)
-        variate, valid = propose_gamma(gamma_key, jnp.full(shape, df / 2, jnp.float32))
+    def proposed(key: jax.Array, weight: Any, log_factor: Any, df: float, afresh: Any) -> tuple[jax.Array, jax.Array]:
+        new, log_odds = rescaled(weight, log_factor, df)
         # A refused variate leaves the weight as it is, which is as good a proposal.
-        new = jnp.where(afresh & valid, variate * 2 / df, weight * jnp.exp(log_factor))
-        return new, log_odds(weight, log_factor, jnp.exp(log_factor), df)
+        variate, valid = propose_gamma(key, jnp.full(shape, df / 2, jnp.float32))
+        return jnp.where(afresh & valid, variate * 2 / df, new), log_odds
 
-    kind = jax.random.uniform(kind_key, shape, jnp.float32)
-    rescaled, switched = kind < _RESCALED, kind > 1 - _SWITCHED
-    spread = _RESCALING * jax.random.uniform(keys[0], shape, jnp.float32)
-    of_step, step_odds = proposed(weight_key, hidden.weights.step, tails.step, switched)
-    of_detours, total = proposed(keys[1], hidden.weights.wander, tails.wander, ~rescaled & ~switched)
+    kind, *uniforms = (jax.random.uniform(key, shape, jnp.float32) for key in keys[2:])
+    crossing, switched = kind < _CROSSING, kind > 1 - _SWITCHED
+    through = crossing * jnp.where(kind < _CROSSING / 2, 1, -1).astype(jnp.float32)
+    loosening = [-through * _LOOSENING * uniform**2 for uniform in uniforms[:2]]
+    of_step, step_odds = proposed(keys[0], hidden.weights.step, loosening[0] / 3, tails.step, switched)
+    of_detours, total = proposed(keys[1], hidden.weights.wander, loosening[1], tails.wander, ~crossing & ~switched)
     other, total = Hidden(jnp.where(switched, states, hidden.states), Weights(of_step, of_detours)), total + step_odds
     if path.weights is None or fixes.df is None:
         return other, None, jnp.exp(total)
 
-    log_factor = at_fixes(layout, rescaled * spread * jax.random.normal(keys[2], shape, jnp.float32), fixes.cell)
-    factor, heavy = jnp.exp(log_factor), jax.tree.map(jnp.isfinite, fixes.df)
-    others = jax.tree.map(lambda weight, heavy: jnp.where(heavy, weight * factor, weight), path.weights, heavy)
-    terms = jax.tree.map(
-        lambda weight, df, heavy: jnp.where(heavy, log_odds(weight, log_factor, factor, df), 0),
-        *(path.weights, fixes.df, heavy),
-    )
-    return other, others, jnp.exp(total + by_step(layout, (terms.x + terms.y).astype(float)))
+    power = at_fixes(layout, through * (0.6 + 0.6 * uniforms[2]), fixes.cell)
+    power *= fixes.wildness > at_fixes(layout, _WILDEST * uniforms[3], fixes.cell)
+
+    def of_axis(weight: jax.Array, df: jax.Array, astray: jax.Array, psi: jax.Array) -> tuple[jax.Array, jax.Array]:
+        new, log_odds = rescaled(weight, power * jnp.log(1 + astray / (df * psi.astype(df.dtype) ** 2)), df)
+        return new, jnp.where(jnp.isfinite(df), log_odds, 0)
+
+    by_axis = path.weights, fixes.df, fixes.astray, multipliers_of(layout, fixes, psi)
+    (along, along_odds), (across, across_odds) = (of_axis(*(getattr(each, axis) for each in by_axis)) for axis in "xy")
+    return other, Vector(along, across), jnp.exp(total + by_step(layout, (along_odds + across_odds).astype(float)))
