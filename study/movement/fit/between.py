@@ -44,8 +44,8 @@ def positions_in_passes(
     for rows, own in zip(np.split(order, cuts)[1:], np.split(bridge, cuts)[1:], strict=True):
         time, start, end = times[rows], known[own], known[own + 1]
         earlier, later = np.floor(time).astype(int), np.ceil(time).astype(int)
-        locations = (rough[at, :, None] + paths.shifts[at] for at in (earlier, later))
-        line = _blended(*locations, time - earlier)
+        first, second = (rough[at, :, None] + paths.shifts[at] for at in (earlier, later))
+        line = _blended(first, second, time - earlier)
         detour = _blended(detours(own), detours(own + 1), (time - start) / (end - start))
         noise = _standard_bridges(time, start, end, line.shape, rng) * np.sqrt(paths.diffusion[later])[:, None]
         yield rows, line + np.where((time == earlier)[:, None, None], 0, detour + noise)

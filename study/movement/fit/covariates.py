@@ -43,7 +43,8 @@ def wanted_by(formula: Formula | None) -> Wanted:
 
 def switching_design(formula: Formula, schedule: Schedule, *, separately: bool) -> SwitchingDesign:
     """`separately`: whether each animal has coefficients of its own, with no population behind them."""
-    tracks, fixes, notes = schedule.tracks, schedule.data.fixes, []
+    tracks, fixes = schedule.tracks, schedule.data.fixes
+    notes: list[str] = []
     rows = pd.DataFrame({name: CONSTANTS[name] for name in formula.constants}, range(len(tracks.animal)))
     for name in wanted_by(formula):
         rows[name] = _at_locations(fixes[MARK + name].rename(name), schedule, notes)
@@ -109,8 +110,8 @@ def _solar_time(schedule: Schedule) -> np.ndarray:
             f"A step of {worded(schedule.step)} is too long to follow {SOLAR_TIME} through the day. Use --step "
             f"{worded(_LONGEST_STEP_FOR_A_DAY)} or less."
         )
-    locations = schedule.locations
-    lon, _ = schedule.data.projection.to_lonlat(*schedule.tracks.rough_path().T, locations["id"].to_numpy())
+    locations, (x, y) = schedule.locations, schedule.tracks.rough_path().T
+    lon, _ = schedule.data.projection.to_lonlat(x, y, locations["id"].to_numpy())
     return (locations["date"].to_numpy().astype(np.int64) / SECONDS["h"] + lon / 15) % 24
 
 

@@ -79,8 +79,8 @@ def fit_tracks(
     posed = pose(data, seconds, gap, pooling, formula, moments)
     target = roaming(posed.pooling, states).configure(priors=priors or {}, sampler={}).target
     schedule = posed.schedule
-    named = {*data.fixes["file"].unique(), *data.left_out["file"].unique(), *filter(_is_path, (deployments, at))}
-    inputs = [Path(name).absolute() for name in named]
+    named = *data.fixes["file"].unique(), *data.left_out["file"].unique(), deployments, at
+    inputs = [Path(name).absolute() for name in named if isinstance(name, str | os.PathLike)]
     # First what is known already, since a process that is killed gets no chance to write.
     if folder := None if out is None else cleared_folder(out, overwrite, inputs):
         save_unfitted(schedule, "the fit did not finish", folder)
@@ -125,7 +125,3 @@ def read_inputs(
     dates = {name: reading[name] for name in ("date_order", "timezone")}
     moments = read_moments(at, data.fixes["id"].unique(), columns=at_columns, of_tracks=reading["columns"], **dates)
     return replace(data, reading=[*data.reading, moments.reading]), formula, moments
-
-
-def _is_path(source: object) -> bool:
-    return isinstance(source, str | os.PathLike)

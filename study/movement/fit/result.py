@@ -28,7 +28,7 @@ from ..reader import reasons_counted
 from ..tables import SWITCHING, TrackTables
 from ..tracks import along_axes, interpolated
 from .budgets import doubts_about_states, time_budgets
-from .folder import OPTIONAL_TABLES, TrackRecord, cleared_folder
+from .folder import TrackRecord, cleared_folder
 from .geojson import write_geojson
 from .parameters import fitted_parameters, is_slope, switches, with_ids
 from .places import at_locations, at_moments, evenly
@@ -129,7 +129,6 @@ def tabulated(
     if "unconverged" in status.values():
         notes.append(_not_converged(model, fits, ids, stopped))
     speeds = top_speeds(states).round({"top_speed_kmh": 3})
-    optional = {"at": at, "curves": parameters.curves}
     record = TrackRecord(
         posed.fingerprint,
         exactly(schedule.step),
@@ -137,7 +136,7 @@ def tabulated(
         model.states,
         posed.design.formula if posed.design else "~ 1",
         converged,
-        [name for name in OPTIONAL_TABLES if optional.get(name) is not None],
+        [name for name, table in (("at", at), ("curves", parameters.curves)) if table is not None],
     )
     return TrackFit(
         pooling=model.pooling,
@@ -157,7 +156,8 @@ def tabulated(
         budgets=time_budgets(schedule.tracks, ids, chances, paths.states),
         paths=drawn,
         record=record,
-        **optional,
+        at=at,
+        curves=parameters.curves,
     )
 
 
@@ -204,7 +204,8 @@ def _fix_table(schedule: Schedule, paths: PathDraws, states: pd.DataFrame) -> pd
     fitted = interpolated(np.nan_to_num(states[["x", "y"]].to_numpy()), tracks.time) + paths.detours.mean(-1)
     psi = paths.psi.mean(-1)[tracks.kind, tracks.animal[later, None]]
     residuals = along_axes(tracks.fixes - fitted, tracks.angle) / (psi * tracks.scale)
-    place = schedule.data.projection.to_lonlat(*np.nan_to_num(fitted).T, fixes["id"].to_numpy())
+    x, y = np.nan_to_num(fitted).T
+    place = schedule.data.projection.to_lonlat(x, y, fixes["id"].to_numpy())
     return fixes.drop(columns=["fix", "block", *covariate_columns(fixes)]).assign(
         segment=states["segment"].to_numpy()[later],
         fitted_x=fitted[:, 0],

@@ -42,7 +42,8 @@ def run_fit(
     limit = max_sweeps or int(np.clip(_MOST_WORK / (len(tracks.animal) + len(tracks.fixes)), *_SWEEP_LIMITS))
     engine = Gibbs(warmup=min(_WARMUP, limit), samples=min(_SAMPLES, limit), max_sweeps=limit)
     brief = replace(engine, max_sweeps=max(engine.samples, min(_MOST_SWEEPS_TO_COMPARE, limit // 10)))
-    hidden, notes = held_out(schedule) & compare, []
+    hidden = held_out(schedule) & compare
+    notes: list[str] = []
     with ExitStack() as stack:
 
         def start(engine: Gibbs, model: Switching, tracks: Tracks, **options: Any) -> SamplerProcess:

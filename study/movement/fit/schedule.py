@@ -183,7 +183,7 @@ def _on_grid(fixes: pd.DataFrame, step: int, projection: Projection) -> tuple[Tr
         kind=_multipliers(fixes),
     )
     rough = tracks.rough_path()
-    stretch = projection.stretch_at(*rough.T, locations["id"].to_numpy())
+    stretch = projection.stretch_at(rough[:, 0], rough[:, 1], locations["id"].to_numpy())
     distances = np.hypot(*np.diff(rough, axis=0, prepend=np.nan).T) / stretch
     moving = pd.Series(distances).where((distances > 0) & (index > 0)).groupby(animal).median()
     return tracks._replace(step_length=moving.fillna(np.median(tracks.scale)).to_numpy(), stretch=stretch), locations

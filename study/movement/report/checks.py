@@ -86,7 +86,7 @@ def traces(fit: TrackTables) -> Figure | None:
     for axes, row in zip(grid.flat, rows.itertuples(), strict=False):
         draws = posterior[row.quantity]
         if "term" in draws.dims:  # the table has them in this order
-            draws = draws.stack(unit=draws.dims[2:]).isel(unit=row.place)
+            draws = draws.stack(unit=list(draws.dims)[2:]).isel(unit=row.place)
         chains = (draws.sel(id=row.unit) if "id" in draws.dims else draws).transpose("draw", "chain").to_numpy()
         kept = np.array(spread(range(len(chains)), 400))
         for chain, colour in zip(chains[kept].T, COLOURS, strict=False):
