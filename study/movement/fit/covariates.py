@@ -32,6 +32,13 @@ class SwitchingDesign:
     """For each variable, some of its values, and the basis at each with the other variables averaged over"""
     notes: list[str]
 
+    def habits(self, first: np.ndarray) -> dict[str, np.ndarray]:
+        """For a plan: each term's SD, and its correlation from one step to the next."""
+        columns = np.insert(self.basis, 0, 1, axis=1) @ np.linalg.inv(self.to_coefficients)[:, 1:]
+        changes = (np.diff(columns, axis=0)[~first[1:]] ** 2).mean(0)
+        sd, memory = columns.std(0), np.clip(1 - changes / (2 * columns.var(0)), 0, 1)
+        return {"term_sd": np.append(0, sd), "term_memory": np.append(1, memory)}
+
 
 def wanted_by(formula: Formula | None) -> Wanted:
     """The columns that the reader is to keep."""

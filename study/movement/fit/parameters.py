@@ -72,10 +72,14 @@ def fitted_parameters(
         for level, label in [(prefix, "")] + [("", "animal_")] * bool(prefix):
             for name, values in coefficients(log_odds(sites, level, *sizes), design).items():
                 draws[label + name], dims[label + name] = values, ["id", "term"][4 - values.ndim :]
+    posterior = posterior_tree(draws, dims=dims, coords={"id": ids, "term": design.terms if design else []})
+    if design is not None:
+        of_terms = {name: ("term", values) for name, values in design.habits(tracks.first).items()}
+        posterior["posterior"] = posterior["posterior"].to_dataset().assign_coords(of_terms)
     shared = sum(not row[1] for row in rows)
     return FittedParameters(
         pd.DataFrame(rows[:shared] + by_term + rows[shared:], columns=["quantity", "unit", *_SUMMARIES, "status"]),
-        posterior_tree(draws, dims=dims, coords={"id": ids, "term": design.terms if design else []}),
+        posterior,
         pd.concat(plotted, ignore_index=True) if plotted else None,
     )
 

@@ -14,6 +14,7 @@ from ..gibbs.engine import summarise_path
 from ..moments import Moments
 from .between import positions_in_passes
 from .schedule import Schedule, matched
+from .shared_errors import SharedErrors
 
 _IN_DEGREES = ["lon", "lat", "lon_lower", "lon_upper", "lat_lower", "lat_upper"]
 _LOCATIONS_A_PASS = 4096
@@ -25,11 +26,14 @@ def evenly(size: int, most: int) -> np.ndarray:
     return np.arange(min(size, most)) * size // min(size, most)
 
 
-def at_locations(schedule: Schedule, paths: PathDraws, chances: np.ndarray) -> tuple[pd.DataFrame, xr.Dataset]:
+def at_locations(
+    schedule: Schedule, paths: PathDraws, shared: SharedErrors, chances: np.ndarray
+) -> tuple[pd.DataFrame, xr.Dataset]:
     """A row for each location, and the joint draws."""
     rough, locations = schedule.tracks.rough_path(), schedule.locations
+    times = np.arange(len(rough))
     passes = (slice(start, start + _LOCATIONS_A_PASS) for start in range(0, len(rough), _LOCATIONS_A_PASS))
-    draws = ((rows, rough[rows, :, None] + paths.shifts[rows]) for rows in passes)
+    draws = ((rows, rough[rows, :, None] + paths.shifts[rows], shared.at(times[rows])) for rows in passes)
     table, kept = _summarised(locations, draws, chances, paths.states, schedule.data.projection)
     table["segment"] = locations["segment"]
     table = table[["id", "date", *_IN_DEGREES, "state", "segment", "x", "y", *_chance_names(chances)]]
@@ -37,7 +41,12 @@ def at_locations(schedule: Schedule, paths: PathDraws, chances: np.ndarray) -> t
 
 
 def at_moments(
-    schedule: Schedule, paths: PathDraws, chances: np.ndarray, moments: Moments, rng: np.random.Generator
+    schedule: Schedule,
+    paths: PathDraws,
+    shared: SharedErrors,
+    chances: np.ndarray,
+    moments: Moments,
+    rng: np.random.Generator,
 ) -> tuple[pd.DataFrame, xr.Dataset]:
     """As `at_locations`, with the same draws. A time without a position has a `reason`."""
     rows = moments.rows.reset_index(names="row")
@@ -45,7 +54,8 @@ def at_moments(
     steps = np.ceil(np.nan_to_num(times)).astype(int)
     reasons[(reasons == "") & np.isnan(chances[steps, 0])] = "the sampler broke down on its animal"
     times[blank := reasons != ""] = np.nan
-    draws = positions_in_passes(schedule.tracks, paths, times, rng)
+    passes = positions_in_passes(schedule.tracks, paths, times, rng)
+    draws = ((rows, positions, shared.at(times[rows])) for rows, positions in passes)
     chances = np.where(blank[:, None], np.nan, chances[steps])
     states = np.where(blank[:, None], -1, paths.states[steps].astype(np.int8))
     table, kept = _summarised(rows, draws, chances, states, schedule.data.projection)
@@ -84,7 +94,7 @@ def _chance_names(chances: np.ndarray) -> list[str]:
 
 def _summarised(
     labels: pd.DataFrame,
-    passes: Iterable[tuple[Any, np.ndarray]],
+    passes: Iterable[tuple[Any, np.ndarray, np.ndarray]],
     chances: np.ndarray,
     states: np.ndarray,
     projection: Projection,
@@ -93,8 +103,8 @@ def _summarised(
     ids, kept = labels["id"].to_numpy(), evenly(states.shape[-1], _MOST_DRAWS_KEPT)
     places = np.full((len(ids), len(_IN_DEGREES) + 2), np.nan)
     degrees = np.full((2, len(ids), len(kept)), np.nan, np.float32)
-    for rows, draws in passes:
-        x, y = draws.mean(-1).T
+    for rows, fitted, shared in passes:
+        (x, y), draws = fitted.mean(-1).T, fitted + shared
         with np.errstate(invalid="ignore"):  # an animal on which the sampler broke down
             lon, lat = projection.to_lonlat(x, y, ids[rows])
             lons, lats = projection.to_lonlat(draws[:, 0], draws[:, 1], ids[rows])

@@ -34,6 +34,7 @@ from .parameters import fitted_parameters, is_slope, switches, with_ids
 from .places import at_locations, at_moments, evenly
 from .posing import PosedTracks
 from .schedule import Schedule
+from .shared_errors import SharedErrors
 from .speeds import impossible_legs, top_speeds
 
 _OUTLIER_CHANCE = 0.001
@@ -108,12 +109,13 @@ def tabulated(
         )
     paths = joined_paths(fits)
     chances = np.concatenate([fit.chances * (np.nan if fit.status == "failed" else 1) for fit in fits])
-    states, drawn = at_locations(schedule, paths, chances)
+    shared = SharedErrors.of(schedule, paths, rng)
+    states, drawn = at_locations(schedule, paths, shared, chances)
     fixes = _fix_table(schedule, paths, states)
     sound = ~states["id"].isin(failed)
     states, drawn, at = states[sound], drawn.isel(location=sound.to_numpy()) if failed else drawn, None
     if posed.moments is not None:
-        at, drawn_at = at_moments(schedule, paths, chances, posed.moments, rng)
+        at, drawn_at = at_moments(schedule, paths, shared, chances, posed.moments, rng)
         drawn = drawn.merge(drawn_at)
     parameters = fitted_parameters(schedule, model, fits, posed.design)
     converged = all(word == "ok" for word in status.values())
