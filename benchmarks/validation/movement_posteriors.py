@@ -1,6 +1,7 @@
 """The Gibbs engine against NUTS on the same NumPyro model, on three short simulated tracks.
 
 python benchmarks/validation/movement_posteriors.py hierarchical irregular
+python benchmarks/validation/movement_posteriors.py joint_three roaming
 """
 
 import argparse
@@ -11,21 +12,23 @@ import numpy as np
 import pandas as pd
 
 from study.engines.computing import computing
-from study.movement import STUDY
-from study.movement.studies.catalogue import METHODS
+from study.movement import ROAMING, STUDY
 
 LEVELS = {"n_tracks": 3, "n_locations": 25, "variation": 0.5, "error": "gps", "gps_sd": 1.5}
 
 
 def compare(pooling, times, *, draws=1000, thorough=False, **levels):
     """For each value: the difference of posterior means in Monte Carlo SEs, and the ratio of posterior SDs."""
-    data, _ = jax.jit(partial(STUDY.simulate, fix_times=times, **LEVELS | levels))(jax.random.key(0))
+    study, own = (ROAMING, {"states": 3, "slope": 1.0}) if times == "roaming" else (STUDY, {"fix_times": times})
+    data, _ = jax.jit(partial(study.simulate, **LEVELS | own | levels))(jax.random.key(0))
     group, keys = {name: np.asarray(values)[None] for name, values in data.items()}, jax.random.key(1)[None]
     samplers = (
         {"samples": 8 * draws, "thorough": thorough},
         {"engine": "nuts", "samples": draws, "target_accept": 0.9, "attempts": 1},
     )
-    gibbs, nuts = (METHODS[pooling].configure(priors={}, sampler=sampler).fit(keys, group) for sampler in samplers)
+    gibbs, nuts = (
+        study.methods[pooling].configure(priors={}, sampler=sampler).fit(keys, group) for sampler in samplers
+    )
     state_rms = np.sqrt(np.mean((gibbs.pop("state").estimate - nuts["state"].estimate) ** 2))
     rows = []
     for name, ours in gibbs.items():
@@ -38,8 +41,8 @@ def compare(pooling, times, *, draws=1000, thorough=False, **levels):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("pooling", choices=list(METHODS))
-    parser.add_argument("times", choices=["regular", "irregular"])
+    parser.add_argument("pooling", choices=list(ROAMING.methods))
+    parser.add_argument("times", choices=["regular", "irregular", "roaming"], help="the last is the model of real fits")
     parser.add_argument("--error", choices=["none", "gps", "argos"], default=LEVELS["error"])
     parser.add_argument("--thorough", action="store_true")
     options = parser.parse_args()

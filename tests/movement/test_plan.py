@@ -4,12 +4,15 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 from scipy import stats
 
 import study
 from study.io.posterior import posterior_tree, save_posterior
 from study.movement.plan.pilot import pilot_from
 from study.movement.plan.simulation import movement_study
+from study.movement.process import Walk
+from study.planning.problem import Pilot
 
 VALUES = {"gamma1": 0.9, "gamma2": 0.2, "theta1": 0.0, "theta2": 3.0, "alpha11": 0.9, "alpha21": 0.1, "rho": 0.0}
 VALUES |= {"sigma_x": 4.0, "sigma_y": 5.0}
@@ -30,16 +33,44 @@ def folder(tmp_path):
 
 def test_a_fit_gives_its_step_parameters_and_argos_classes(folder):
     pilot, tracking = pilot_from(folder, {"gamma1": 0.7})
-    assert tracking == (12 * 3600, (0.75, 0, 0, 0, 0, 0.25))
-    assert pilot.values == pytest.approx(VALUES | {"gamma1": 0.7, "psi": 2}, abs=0.003)
+    assert tracking == (12 * 3600, (0.75, 0, 0, 0, 0, 0.25), 2, ())
+    same_turn = {"gamma2": -0.2, "theta2": 3 - np.pi}
+    assert pilot.values == pytest.approx(VALUES | same_turn | {"gamma1": 0.7, "psi": 2}, abs=0.003)
     assert "gamma1" not in pilot.draws
     assert "did not converge" in pilot.notes[0]
 
 
+def test_a_fit_gives_its_covariates_effects_for_one_sd(folder):
+    posterior = xr.load_dataset(folder / "posterior.nc", group="posterior")
+    terms = {"term": ["(Intercept)", "depth"], "term_sd": ("term", [0, 50]), "term_memory": ("term", [1, 0.6])}
+    slopes = {"switching[1>2]": 0.01, "switching[2>1]": -0.004}
+    sites = {name: (("chain", "draw", "term"), np.ones((2, 200, 1)) * [-2, slope]) for name, slope in slopes.items()}
+    save_posterior(
+        xr.DataTree.from_dict({"posterior": posterior.assign(sites).assign_coords(terms)}), folder / "posterior.nc"
+    )
+    pilot, tracking = pilot_from(folder, {})
+    assert tracking.terms == ("depth",)
+    assert [pilot.values[name] for name in ("slope12_1", "slope21_1", "memory_1")] == [0.5, -0.2, 0.6]
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"values": {"gamma2": 0.97}}, "gamma2 must lie between -0.95 and 0.95"),
+        ({"values": {"size3": 0.3}}, "size3"),
+        ({"states": 3, "values": {"alpha11": 0.97}}, "alpha12 must lie between 0 and 0.03"),
+        ({"states": 4}, "states"),
+    ],
+)
+def test_values_that_the_model_does_not_allow_are_refused(options, cause):
+    with pytest.raises(study.InputError, match=cause):
+        study.plan_movement(step="6h", state_rmse=0.3, **options)
+
+
 def test_argos_fixes_come_at_random_times_in_the_pilots_classes():
-    simulate = movement_study({}, (0.75, 0, 0, 0, 0, 0.25), "joint").simulate
-    others = {"variation": 0.0, "psi": 2.0, "gps_sd": 0.05}
-    data, truth = jax.jit(lambda key: simulate(key, 2, 101, 2500, "argos", **VALUES, **others))(jax.random.key(0))
+    values = VALUES | {"size2": 1.0, "wander": 1e-6, "variation": 0.0, "psi": 2.0, "gps_sd": 0.05}
+    simulate = movement_study(Pilot(values, {}), Walk(roaming=True), (0.75, 0, 0, 0, 0, 0.25), "joint").simulate
+    data, truth = jax.jit(lambda key: simulate(key, 2, 101, 2500, "argos"))(jax.random.key(0))
     time = np.asarray(data["time"])
     assert time[:, [0, -1]].tolist() == [[0, 100], [101, 201]]
     assert stats.kstest(np.diff(time[1]) * 24.99, "expon").pvalue > 0.001

@@ -3,10 +3,12 @@ from functools import partial
 import jax
 import numpy as np
 import pytest
+import statsmodels.api as sm
 from scipy import stats
 
 from study import Estimate, InputError
 from study.design.resolving import prepare
+from study.movement import ROAMING
 from study.movement.argos import ARGOS
 from study.movement.process import PAPER
 from study.movement.simulator import simulate
@@ -40,6 +42,24 @@ def test_animals_vary_as_asked_and_irregular_fixes_lie_on_the_path():
     path = truth["locations"].reshape(-1, 2) @ [1, 1j]
     errors = data["fixes"] @ [1, 1j] - np.interp(data["time"], np.arange(len(path)), path)
     assert errors.real.std() == pytest.approx(0.05, rel=0.03) and (np.diff(data["time"].ravel()) >= 0).all()
+
+
+def test_roaming_tracks_switch_with_their_covariate_and_stray_within_steps():
+    levels = {"states": 3, "slope": 1.0, "n_tracks": 300, "error": "gps", "gps_sd": 1e-6, "size2": 0.5, "rest": 0.4}
+    data, truth = jax.device_get(jax.jit(partial(ROAMING.simulate, **levels))(jax.random.key(0)))
+    state, covariate = truth["state"][:, 1:], data["covariates"][:, 2:, 0]
+    assert np.corrcoef(covariate[:, 1:].ravel(), covariate[:, :-1].ravel())[0, 1] == pytest.approx(0.8, abs=0.01)
+    transient = state[:, :-1] == 1
+    switches = sm.MNLogit(state[:, 1:][transient], sm.add_constant(covariate[transient])).fit(disp=False)
+    assert (abs(switches.params - [[np.log(0.05 / 0.9)] * 2, [1, 0]]) < 3.5 * switches.bse).all()
+
+    path = truth["locations"][..., 0]
+    steps = np.diff(path)
+    for which, gamma, size in ((1, 0.8, 1), (2, 0.1, 0.5), (3, 0, 0.2)):
+        noise = (steps[:, 1:] - gamma * steps[:, :-1])[state[:, 1:] == which]
+        assert stats.kstest(noise / (5 * size), stats.t(8).cdf).pvalue > 0.001
+    halfway = data["fixes"][:, 1::2, 0] - (path[:, 1:] + path[:, :-1]) / 2
+    assert stats.kstest(halfway.ravel() / (0.5 * 5 / 2), stats.t(3).cdf).pvalue > 0.001
 
 
 def test_scores_by_hand():

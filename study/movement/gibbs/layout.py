@@ -19,7 +19,7 @@ from ..tracks import Tracks, along_axes
 _BLOCK = 16
 _COLUMN_COUNTS = (1, 2, 4, 6, 8, 10, 12, 16)  # even numbers of four chains fill the vectors
 _MOST_COLUMNS_OF_FIXES = 8
-_LEAST_OPENNESS = 0.1
+_LEAST_OPENNESS = 0.06
 _WINDOWS = (5, 3, 9, 15)  # of the running medians that roaming chains start from
 _ROW_COST = 1.5  # the fixed cost of a row, in columns
 
@@ -173,7 +173,7 @@ def pack(tracks: Tracks, members: int, chains: int, roaming: bool = False) -> tu
     depth = lanes(tracks.depth().astype(np.int32), -1)
     # That matters as far as the fixes leave the path free.
     empty = 1 - len(np.unique(tracks.interpolation()[0])) / len(tracks.first)
-    openness = np.float64(max(empty**2, _LEAST_OPENNESS) if roaming else 1)
+    openness = np.float64(max(empty**3, _LEAST_OPENNESS) if roaming else 1)
     return Layout(start, depth, of_steps, owner, np.log(tracks.step_length), fixes, openness, members), grid, of_fixes
 
 
