@@ -65,7 +65,7 @@ REFUSED = {
     f"{TRACKS} --state-rmse 0.3 --tag gps=-1": "--tag gps",
     f"{TRACKS} --state-rmse 0.3 --tag vhf=1": "Unknown tag",
     f"{TRACKS} --state-rmse 0.3 --tag gps": "TYPE=PRICE",
-    f"{TRACKS} --state-rmse 0.3 --value gamma2=0.96": "must be above gamma2",
+    f"{TRACKS} --state-rmse 0.3 --value gamma2=0.96": "gamma2 must lie between",
     f"{TRACKS} --state-rmse 0.3 --days 1": "Raise --days",
     f"{TRACKS} --state-rmse 0.3 --days 10:9000": "Narrow the ranges",
     "movement --cost-animal 1 --state-rmse 0.3": "--step",
