@@ -20,7 +20,7 @@ from .reader import blaming, source_name
 _ROLES = "id", "date", "time", "minute", "am_pm", "timezone"
 
 
-class Moments(NamedTuple):
+class WantedTimes(NamedTuple):
     rows: pd.DataFrame
     """id, date (UTC), and the `reason` why a row has none. The index is the row's number."""
     others: pd.DataFrame
@@ -37,7 +37,7 @@ def read_moments(
     date_order: str | None = None,
     timezone: str | None = None,
     of_tracks: Mapping[str, str] | None = None,
-) -> Moments:
+) -> WantedTimes:
     """`columns` are named for this table. Those `of_tracks` count too, where it has them."""
     named, usual = dict(columns or {}), {role: name for role, name in (of_tracks or {}).items() if role in _ROLES}
     for role in named:
@@ -70,7 +70,7 @@ def read_moments(
     repeats = [role for role in ("id", "date") if found.taken.get(role) == role]
     reading = ", ".join(f"{role} from '{found.taken[role]}'" for role in _ROLES if role in found.taken)
     notes = [f"In {name}: {note.replace('--column', '--at-column')}" for note in (*unread, *found.notes)]
-    return Moments(rows, others.drop(columns=repeats, errors="ignore"), f"Read {name}: {reading}.", notes)
+    return WantedTimes(rows, others.drop(columns=repeats, errors="ignore"), f"Read {name}: {reading}.", notes)
 
 
 def _ids(columns: Columns, animals: set[str]) -> pd.Series:

@@ -11,7 +11,7 @@ import xarray as xr
 from ..data.projection import Projection, nearest_turn
 from ..gibbs.chains import PathDraws
 from ..gibbs.engine import summarise_path
-from ..moments import Moments
+from ..moments import WantedTimes
 from .between import positions_in_passes
 from .schedule import Schedule, matched
 
@@ -37,7 +37,7 @@ def at_locations(schedule: Schedule, paths: PathDraws, chances: np.ndarray) -> t
 
 
 def at_moments(
-    schedule: Schedule, paths: PathDraws, chances: np.ndarray, moments: Moments, rng: np.random.Generator
+    schedule: Schedule, paths: PathDraws, chances: np.ndarray, moments: WantedTimes, rng: np.random.Generator
 ) -> tuple[pd.DataFrame, xr.Dataset]:
     """As `at_locations`, with the same draws. A time without a position has a `reason`."""
     rows = moments.rows.reset_index(names="row")
@@ -60,7 +60,7 @@ def at_moments(
 
 
 def on_the_grid(schedule: Schedule, rows: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
-    """The times of `Moments.rows` in the units of `Tracks.time`, and the reason for each that is NaN."""
+    """The times of `WantedTimes.rows` in the units of `Tracks.time`, and the reason for each that is NaN."""
     segments = schedule.locations.reset_index(names="offset").groupby(["id", "segment"], as_index=False)
     segments = segments.agg(date=("date", "min"), end=("date", "max"), offset=("offset", "min"))
     reasons, times = rows["reason"].to_numpy(object, copy=True), np.full(len(rows), np.nan)

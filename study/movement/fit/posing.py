@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from ...errors import InputError
 from ...mixed.formula import Formula
 from ..model import Pooling, usual_pooling
-from ..moments import Moments
+from ..moments import WantedTimes
 from ..reader import TrackData, reasons_counted
 from .covariates import SwitchingDesign, switching_design
 from .folder import fingerprint
@@ -19,14 +19,14 @@ class PosedTracks:
     schedule: Schedule
     pooling: Pooling
     design: SwitchingDesign | None
-    moments: Moments | None
+    moments: WantedTimes | None
     fingerprint: str
     notes: list[str]
     """Besides the reader's"""
 
 
 def pose(
-    data: TrackData, step: int, gap: int, pooling: Pooling | None, formula: Formula | None, moments: Moments | None
+    data: TrackData, step: int, gap: int, pooling: Pooling | None, formula: Formula | None, moments: WantedTimes | None
 ) -> PosedTracks:
     scheduled = schedule(with_blocks(data), step, gap)
     pooling, notes, design = pooling or usual_pooling(len(scheduled.ids)), [*scheduled.notes], None

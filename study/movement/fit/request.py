@@ -14,7 +14,7 @@ from ...io.output import terminal
 from ...io.tables import TableSource
 from ...mixed.formula import Formula
 from ..model import Pooling
-from ..moments import Moments, read_moments
+from ..moments import WantedTimes, read_moments
 from ..reader import TrackData, read_tracks
 from ..studies.catalogue import roaming
 from .covariates import wanted_by
@@ -114,7 +114,7 @@ def read_inputs(
     at: TableSource | None,
     at_columns: Mapping[str, str] | None,
     **reading: Any,
-) -> tuple[TrackData, Formula | None, Moments | None]:
+) -> tuple[TrackData, Formula | None, WantedTimes | None]:
     """`reading` is for `read_tracks`."""
     if at is None and at_columns:
         raise InputError("--at-column names a column of the table for --at. Give that too.")
