@@ -5,6 +5,7 @@ from itertools import combinations
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
+import numpy as np
 
 from .priors import Priors
 
@@ -87,6 +88,10 @@ class Linear(NamedTuple):
     to_coefficients: Any
     """Turns the intercept and the slopes on `basis` into the named coefficients."""
 
+    @classmethod
+    def intercept_alone(cls, rows: int) -> Linear:
+        return cls(np.zeros((rows, 0)), np.eye(1))
+
 
 class GroupData(NamedTuple):
     level: Any
@@ -139,6 +144,12 @@ class MixedData(NamedTuple):
 
     def with_form(self, **changes: Any) -> MixedData:
         return self._replace(form=replace(self.form, **changes))
+
+    def with_outcome(self, values: Any, individual: int | None = None, *, is_guided: bool = True) -> MixedData:
+        """One with no covariates, for each individual or else for each row. The rows are (repeat, individual)."""
+        plain = Linear.intercept_alone(len(values))
+        outcome = OutcomeData(values, plain, np.arange(len(values)), plain.basis)
+        return self._replace(outcome=outcome).with_form(outcome=OutcomeForm(individual=individual, is_guided=is_guided))
 
 
 ABSENT = 1e-100

@@ -10,7 +10,7 @@ import numpy as np
 
 from ...errors import InputError
 from ...io.wording import option
-from ...mixed.data import INTERCEPT, Form, GroupData, GroupForm, Linear, MixedData, OutcomeData, OutcomeForm
+from ...mixed.data import INTERCEPT, Form, GroupData, GroupForm, Linear, MixedData
 from ...mixed.families import GaussianFamily, PoissonLogNormalFamily
 from ...mixed.links import Log
 from ...mixed.model import reported_at
@@ -38,7 +38,7 @@ class CountPopulation:
     @classmethod
     def without_pilot(cls) -> CountPopulation:
         """Every value is a placeholder, until `stating` gives it."""
-        data = MixedData(Form(PoissonLogNormalFamily(), terms=(INTERCEPT,)), np.ones(2), _no_covariates(2))
+        data = MixedData(Form(PoissonLogNormalFamily(), terms=(INTERCEPT,)), np.ones(2), Linear.intercept_alone(2))
         return cls(data, {"coefficients": np.zeros((1, 1)), "sigma": np.ones(1)})
 
     @property
@@ -97,7 +97,9 @@ class CountPopulation:
         }
         groups = tuple(data.form.groups[number] for number in kept)
         data = data._replace(
-            fixed=_no_covariates(len(data.response)), groups=tuple(data.groups[each] for each in kept), outcome=None
+            fixed=Linear.intercept_alone(len(data.response)),
+            groups=tuple(data.groups[each] for each in kept),
+            outcome=None,
         )
         spreads = {
             name: each for name, each in self.structure.spreads.items() if name in [group.name for group in groups]
@@ -174,14 +176,3 @@ class CountPopulation:
 
     def _each(self, value: np.ndarray) -> np.ndarray:
         return np.broadcast_to(value, (len(self.parameters["coefficients"]), *np.shape(value))).copy()
-
-
-def _no_covariates(rows: int) -> Linear:
-    return Linear(np.zeros((rows, 0)), np.eye(1))
-
-
-def with_outcome(data: MixedData, values: Any, individual: int | None, *, is_guided: bool) -> MixedData:
-    """One for each individual, or without those for each row, with no covariates. The rows are (repeat, individual)."""
-    plain = _no_covariates(len(values))
-    outcome = OutcomeData(values, plain, np.arange(len(values)), plain.basis)
-    return data._replace(outcome=outcome).with_form(outcome=OutcomeForm(individual=individual, is_guided=is_guided))

@@ -18,7 +18,7 @@ from ...methods import EngineMethod
 from ...mixed import families, model
 from ...mixed.data import ABSENT, GroupData, Linear, MixedData
 from ...mixed.named import NamedModel
-from .population import CountPopulation, with_outcome
+from .population import CountPopulation
 
 EFFECT = "effect"
 # Three points within an individual are no better than Laplace's one, and bias a repeatability by 0.03 at low counts.
@@ -71,7 +71,7 @@ def count_study(
         drawn = {name: jnp.asarray(values)[jnp.int32(has_effect), number] for name, values in parameters.items()}
         data = _design(of_design, population, (repeat_slots, individual_slots), hours)
         if has_outcome:
-            data = with_outcome(data, jnp.zeros(individual_slots), population.individual, is_guided=False)
+            data = data.with_outcome(jnp.zeros(individual_slots), population.individual, is_guided=False)
         is_watched = (jnp.arange(repeat_slots)[:, None] < repeats) & (jnp.arange(individual_slots) < individuals)
         data = model.simulate(of_data, data, drawn)[0]._replace(weight=jnp.where(is_watched, 1, ABSENT).ravel())
         truth = _truth(population, drawn, hours, quantities)
@@ -183,7 +183,7 @@ class Planned(EngineMethod):
         )
         if "outcome" in data:
             individual = kept.index(self.individual) if self.individual in kept else None
-            made = with_outcome(made, data["outcome"], individual, is_guided=not by_likelihood)
+            made = made.with_outcome(data["outcome"], individual, is_guided=not by_likelihood)
         return {"data": made}
 
     def outline(self, data: Data) -> dict[str, tuple[int, ...]]:

@@ -13,7 +13,7 @@ from ...engines.lanes import over_lanes
 from ...io.arguments import Positive, Range
 from ...methods import Model
 from ...mixed import families
-from ...mixed.data import Form, Linear, MixedData, OutcomeData, OutcomeForm
+from ...mixed.data import Form, Linear, MixedData
 from ...mixed.distributions import POINTS
 from ...mixed.model import mixed_model, simulate
 from ...mixed.priors import Priors
@@ -26,10 +26,6 @@ _MOST_FISHER_ERROR = 0.2
 
 def standardised(values: jax.Array) -> jax.Array:
     return (values - values.mean()) / values.std(ddof=1)
-
-
-def without_covariates(rows: int) -> Linear:
-    return Linear(jnp.zeros((rows, 0)), jnp.eye(1))
 
 
 def report(reported: Data, **names: str) -> None:
@@ -118,9 +114,9 @@ def negative_binomial(
     _regression(count, x, Form(families.NegativeBinomialFamily(), Priors(intercept_sd, slope_sd, sigma_sd)))
 
 
-def _with_outcome(count: jax.Array, outcome: jax.Array, priors: Priors) -> MixedData:
-    form, plain = Form(families.PoissonLogNormalFamily(), priors, outcome=OutcomeForm()), without_covariates(len(count))
-    return MixedData(form, count, plain, outcome=OutcomeData(outcome, plain, jnp.arange(len(count)), plain.basis))
+def _as_predictor(count: jax.Array, outcome: jax.Array, priors: Priors) -> MixedData:
+    form = Form(families.PoissonLogNormalFamily(), priors)
+    return MixedData(form, count, Linear.intercept_alone(len(count))).with_outcome(outcome)
 
 
 def measurement_error(
@@ -138,13 +134,13 @@ def measurement_error(
     standard_outcome: the outcome on the priors' scale. Calibration gives it, since priors may not depend on its data.
     """
     priors = Priors(intercept_sd, sigma_sd=sigma_sd, outcome_sd=outcome_sd, correlation_shape=correlation_shape)
-    data = _with_outcome(count, standardised(outcome) if standard_outcome is None else standard_outcome, priors)
+    data = _as_predictor(count, standardised(outcome) if standard_outcome is None else standard_outcome, priors)
     report(mixed_model(data).reported(), expected_cv="expected_cv", r2="outcome_r2_expected")
 
 
 def generate_measurement_error(key: jax.Array, data: Data, **priors: float) -> tuple[Data, Data]:
     """Parameters from the prior, and a data set given them."""
-    new, drawn = simulate(key, _with_outcome(data["count"], data["outcome"], Priors(**priors)), {})
+    new, drawn = simulate(key, _as_predictor(data["count"], data["outcome"], Priors(**priors)), {})
     assert new.outcome
     reported, outcome = drawn.reported(), new.outcome.values
     truth = {"r2": reported["outcome_r2_expected"], "expected_cv": reported["expected_cv"]}

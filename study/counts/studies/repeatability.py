@@ -10,10 +10,10 @@ from ...definition import Data, Estimate, Estimates
 from ...engines.splitmix import fast_key
 from ...io.arguments import Positive, Probability, Range
 from ...mixed import families, model
-from ...mixed.data import Form, GroupData, GroupForm, MixedData
+from ...mixed.data import Form, GroupData, GroupForm, Linear, MixedData
 from ...mixed.events import count_events
 from ...mixed.priors import Priors
-from .models import report, without_covariates
+from .models import report
 from .simulator import ExpectedCv, MeanEvents, Refractory
 
 QUANTITIES = {"repeatability": "repeatability_expected", "cv_b": "cv_b", "expected_cv": "expected_cv"}
@@ -48,7 +48,7 @@ def _by_individual(family: families.Family, count: jax.Array, **priors: float) -
     individuals, repeats = count.shape
     form = Form(family, Priors(**priors), groups=(GroupForm("individual", individuals),), has_integrated_group=True)
     groups = (GroupData(jnp.tile(jnp.arange(individuals), repeats)),)
-    return MixedData(form, count.T.ravel(), without_covariates(count.size), groups)
+    return MixedData(form, count.T.ravel(), Linear.intercept_alone(count.size), groups)
 
 
 def _one_random_intercept(
