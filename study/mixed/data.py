@@ -140,7 +140,7 @@ class MixedData(NamedTuple):
     @property
     def stretch(self) -> Any:
         """One unit of the linear predictor, in the user's."""
-        return self.units.size if self.form.family.link.name == "identity" else 1.0
+        return self.units.size if self.form.family.link.is_linear else 1.0
 
     def with_form(self, **changes: Any) -> MixedData:
         return self._replace(form=replace(self.form, **changes))

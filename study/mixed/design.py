@@ -12,7 +12,6 @@ from ..errors import InputError
 from .data import INTERCEPT, Form, GroupData, GroupForm, Linear, MixedData
 from .families import Family, GaussianFamily
 from .formula import Covariates, Formula, ModelMatrix, RandomEffects, Term, as_numbers, value_of
-from .links import Identity, Log
 from .priors import Priors
 
 MOST_LEVELS = 20_000
@@ -137,7 +136,7 @@ class MixedDesign:
 
     @property
     def exposure(self) -> np.ndarray:
-        return np.exp(self.offset) if isinstance(self.family.link, Log) else np.ones(len(self.offset))
+        return np.exp(self.offset) if self.family.link.is_of_rate else np.ones(len(self.offset))
 
     @property
     def short_family(self) -> str:
@@ -155,7 +154,7 @@ class MixedDesign:
         units = family.units(self.response)._replace(exposure=self.exposure.mean())
         response = (self.response - units.origin) / units.size
         response = response if family.is_discrete else response.astype(np.float32).astype(float)
-        offset = self.offset / units.size if isinstance(family.link, Identity) else self.offset - np.log(units.exposure)
+        offset = self.offset / units.size if family.link.is_linear else self.offset - np.log(units.exposure)
         form = Form(
             family,
             priors,

@@ -94,7 +94,7 @@ class Family(ABC):
 
     def _sigma(self, data: MixedData) -> jax.Array:
         """An engine starts somewhat below the SD of the log responses."""
-        start = 0.7 * jnp.log(data.response + 0.5).std() + 0.01 if isinstance(self.link, Log) else 0.7
+        start = 0.7 * jnp.log(data.response + 0.5).std() + 0.01 if self.link.is_of_rate else 0.7
         prior = dist.HalfNormal(data.form.priors.sigma_sd * self.link.breadth)
         return numpyro.sample("sigma", prior, infer={"start": start})
 

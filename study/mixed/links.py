@@ -11,6 +11,7 @@ import numpy as np
 from .quadrature import normal_nodes
 
 _POINTS = 32
+_LOGISTIC_VARIANCE = np.pi**2 / 3  # a binary response is the sign of a logistic variable
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,10 @@ class Link(ABC):
     name: ClassVar[str]
     breadth: ClassVar[float] = 1.0
     """The usual size of an effect on this scale."""
+    is_of_rate: ClassVar[bool] = False
+    """Whether the mean is a rate, so that an offset is its log exposure and effects give it a CV."""
+    is_linear: ClassVar[bool] = False
+    """Whether the linear predictor is in the response's units."""
 
     @abstractmethod
     def __call__(self, mean: Any) -> Any:
@@ -31,11 +36,15 @@ class Link(ABC):
     def variance(self, linear: Any, mean: Any, component: Any, total: Any) -> Any:
         """Of the mean response among the levels of a component of the `total` variance about `linear`."""
 
+    def shares(self, component: Any, total: Any, part: Any, whole: Any) -> dict[str, Any]:
+        """On each scale that leaves out stochastic error. `part` and `whole` are the `variance` of the first two."""
+        return {"latent": component / total, "expected": part / whole}
+
 
 class Log(Link):
     """An observation's own effect multiplies its mean by one on average."""
 
-    name = "log"
+    name, is_of_rate = "log", True
 
     def __call__(self, mean: Any) -> Any:
         return jnp.log(mean + 1e-3)
@@ -46,9 +55,14 @@ class Log(Link):
     def variance(self, linear: Any, mean: Any, component: Any, total: Any) -> Any:
         return mean**2 * jnp.expm1(component)
 
+    def shares(self, component: Any, total: Any, part: Any, whole: Any) -> dict[str, Any]:
+        """In a form that a draw far in the tail cannot overflow."""
+        expected = jnp.exp(component - total) * jnp.expm1(-component) / jnp.expm1(-total)
+        return super().shares(component, total, part, whole) | {"expected": expected}
+
 
 class Identity(Link):
-    name = "identity"
+    name, is_linear = "identity", True
 
     def __call__(self, mean: Any) -> Any:
         return mean
@@ -76,9 +90,8 @@ class Logit(Link):
         by_level = self.mean(_last(linear) + _root(_last(component)) * nodes, _last(total - component))
         return (by_level - _last(by_level @ weights)) ** 2 @ weights
 
-
-LINK_VARIANCE = np.pi**2 / 3
-"""Of the logistic distribution, whose sign a binary response is."""
+    def shares(self, component: Any, total: Any, part: Any, whole: Any) -> dict[str, Any]:
+        return super().shares(component, total, part, whole) | {"link": component / (total + _LOGISTIC_VARIANCE)}
 
 
 def _last(values: Any) -> jax.Array:

@@ -13,7 +13,7 @@ import numpyro.distributions as dist
 from .data import INTERCEPT, GroupData, Linear, MixedData
 from .effects import Effects, along
 from .families import Scatter
-from .links import LINK_VARIANCE, Identity, Log, Logit, cv_of
+from .links import cv_of
 from .quadrature import normal_nodes
 
 SCALES = ("link", "latent", "expected", "observed")
@@ -107,11 +107,7 @@ class Partition:
         family, kept = self.data.form.family, 1 - self.extra_zeros
         linear, mean = (self.effects.coefficients[0], self.mean) if linear is None else (linear, mean)
         part, whole = (family.link.variance(linear, mean, each, total) for each in (component, total))
-        shares = {"latent": component / total, "expected": part / whole}
-        if isinstance(family.link, Log):  # the same, but a draw far in the tail cannot overflow
-            shares["expected"] = jnp.exp(component - total) * jnp.expm1(-component) / jnp.expm1(-total)
-        if isinstance(family.link, Logit):
-            shares["link"] = component / (total + LINK_VARIANCE)
+        shares = family.link.shares(component, total, part, whole)
         if not family.is_truncated:
             error = self.scatter.error_variance(mean, whole, total)
             of_zeros = 0 if self.data.zero is None else (1 - kept) * mean**2
@@ -121,7 +117,7 @@ class Partition:
     def _at(self, points: Points) -> tuple[jax.Array, jax.Array]:
         """The linear predictor, and each group's variance (group, point)."""
         data, coefficients = self.data, self.effects.coefficients
-        is_of_exposure = data.offset is None or isinstance(data.form.family.link, Log)
+        is_of_exposure = data.offset is None or data.form.family.link.is_of_rate
         linear = coefficients[0] + points.basis @ coefficients[1:] + (0 if is_of_exposure else data.offset.mean())
         among = [variance_of(root, moments) for root, moments in zip(self.effects.roots, points.moments, strict=True)]
         return linear, jnp.array(among).reshape(-1, len(linear))
@@ -158,9 +154,9 @@ class Partition:
             reported["refractory_period"] = reported["refractory"] * reported["expected_mean"]
 
         has_slopes, has_sigma = len(self.effects.coefficients) > 1, isinstance(self.scatter.sigma, jax.Array)
-        if isinstance(family.link, Log):
+        if family.link.is_of_rate:
             reported["expected_cv"] = cv_of(total)
-        if (has_slopes or has_sigma or among.size) and not (family.is_truncated or isinstance(family.link, Identity)):
+        if (has_slopes or has_sigma or among.size) and not (family.is_truncated or family.link.is_linear):
             reported["biological_share"] = self.shares(total, total)["observed"]
         # Each with its total, and whether it is the whole of that.
         parts = {}
@@ -179,7 +175,7 @@ class Partition:
 
     def _coefficients(self) -> dict[str, jax.Array]:
         units, coefficients = self.data.units, self.effects.coefficients
-        origin = jnp.log(units.size / units.exposure) if isinstance(self.data.form.family.link, Log) else units.origin
+        origin = jnp.log(units.size / units.exposure) if self.data.form.family.link.is_of_rate else units.origin
         coefficients = (self.data.stretch * coefficients).at[0].add(self.scatter.shift + origin)
         return {"coefficient": self.data.fixed.to_coefficients @ coefficients}
 
@@ -195,6 +191,6 @@ class Partition:
         reported = {name: jnp.stack(values) for name, values in found.items() if values}
         if np.size(self.among):
             reported["group_variance"] = self.data.stretch**2 * self.among
-            if isinstance(self.data.form.family.link, Log):
+            if self.data.form.family.link.is_of_rate:
                 reported["cv_b"] = jnp.sqrt(self.among)
         return reported

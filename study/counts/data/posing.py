@@ -13,7 +13,6 @@ from ...mixed import data as model_data
 from ...mixed.design import MixedDesign, Specification, as_linear, checked_responses, covariates_of, levels_of, rounded
 from ...mixed.families import GammaFamily, PoissonLogNormalFamily, family_named
 from ...mixed.formula import CONSTANTS, Covariates, Formula
-from ...mixed.links import Log
 from ...mixed.priors import Priors
 from .reader import UsableRows, read_rows
 
@@ -175,7 +174,7 @@ def _check_variety(rows: UsableRows, model: Specification) -> None:
 def _offset(rows: UsableRows, model: Specification, exposure: str | None) -> np.ndarray:
     if exposure:
         return np.log(rows.table[exposure].to_numpy())
-    offset, is_of_exposure = model.formula.offset(rows.table, rows.whole), isinstance(model.family.link, Log)
+    offset, is_of_exposure = model.formula.offset(rows.table, rows.whole), model.family.link.is_of_rate
     if not (
         plausible := np.abs(offset) < (_MOST_OFFSET if model.family.is_discrete or is_of_exposure else np.inf)
     ).all():

@@ -12,7 +12,6 @@ from ...errors import InputError
 from ...io.wording import option
 from ...mixed.data import INTERCEPT, Form, GroupData, GroupForm, Linear, MixedData
 from ...mixed.families import GaussianFamily, PoissonLogNormalFamily
-from ...mixed.links import Log
 from ...mixed.model import reported_at
 from ...mixed.variance import second_moments, variance_of
 from .resampling import Resampler
@@ -124,14 +123,14 @@ class CountPopulation:
     def stating(self, question: Question, stated: Mapping[str, float], rates: Any) -> CountPopulation:
         """Variances are rescaled to give the `stated` cv, r2 and repeatability, and the intercept to give `rates`."""
         family, parameters = self.data.form.family, dict(self.parameters)
-        is_log = isinstance(family.link, Log)
+        is_of_rate = family.link.is_of_rate
         if (changed := stated.keys() - {"rate"}) and (
-            "sigma" not in parameters or not (is_log or isinstance(family, GaussianFamily))
+            "sigma" not in parameters or not (is_of_rate or isinstance(family, GaussianFamily))
         ):
             raise InputError(
                 f"{option(min(changed))} cannot be stated for the {family.name} family. For power, state --effect."
             )
-        if "cv" in stated and not is_log:
+        if "cv" in stated and not is_of_rate:
             raise InputError(f"--cv is that of a rate, which the {family.name} family does not have.")
         parts = self._variances()
         wanted, total = dict[str, Any](parts), sum(parts.values())
@@ -151,7 +150,7 @@ class CountPopulation:
         if "repeatability" in stated:
             own, whole = f"root_{self.individual}", sum(wanted[name] for name in rest)
             share = stated["repeatability"]
-            wanted[own] = np.log1p(share * np.expm1(whole)) if is_log else share * whole
+            wanted[own] = np.log1p(share * np.expm1(whole)) if is_of_rate else share * whole
             share_out(whole - wanted[own], [name for name in rest if name != own])
         for name in parts:
             ratio = np.sqrt(np.maximum(wanted[name], 1e-18) / np.maximum(parts[name], 1e-300))
