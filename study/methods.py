@@ -68,6 +68,10 @@ class EngineMethod(Method):
         configured._priors()
         return configured
 
+    def _arguments_of_each(self, data: Data, count: int) -> list[dict[str, Any]]:
+        """For a method whose `arguments` cannot take a group of data sets at once."""
+        return [self.arguments({name: values[row] for name, values in data.items()}) for row in range(count)]
+
     def _engine_named(self, name: str) -> Engine:
         own = () if isinstance(self.engine, str) else (self.engine,)
         engines = {engine.name: engine for engine in (*ENGINES, *getattr(self, "engines", ()), *own)}

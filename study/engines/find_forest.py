@@ -15,7 +15,7 @@ from ..definition import Data
 from ..errors import InputError
 from .base import Target
 from .forest import Forest, state_pairs
-from .lanes import over_lanes, rows_in, take
+from .lanes import over_lanes, rows_in, stacked, take
 from .staged import Staged
 from .survey import survey_of
 from .unconstrained import Case, Unconstrained
@@ -57,7 +57,7 @@ def find_forests(target: Target, data: Data) -> Iterator[tuple[np.ndarray, Fores
     for groups in by_shape.values():
         rows, distinct = zip(*groups, strict=True)
         which = np.arange(len(rows)).repeat([len(each) for each in rows])
-        forests = take(jax.tree.map(lambda *parts: np.stack(parts), *distinct), which)
+        forests = take(stacked(distinct), which)
         for some, owners in with_views(forests.owners):
             yield np.concatenate(rows)[some], take(forests, some)._replace(owners=owners)
 

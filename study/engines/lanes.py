@@ -70,6 +70,11 @@ def take(arrays: Any, rows: Any) -> Any:
     return jax.tree.map(lambda array: np.asarray(array)[rows], arrays)
 
 
+def stacked(rows: Iterable[Any]) -> Any:
+    """Trees of one structure as one tree, whose arrays lead with the row."""
+    return jax.tree.map(lambda *parts: np.stack(parts), *rows)
+
+
 def put(arrays: Any, rows: Any, values: Any) -> None:
     """Overwrite the given rows of every array in a tree."""
     jax.tree.map(lambda array, value: array.__setitem__(rows, value), arrays, values)

@@ -17,7 +17,7 @@ from .density import is_gaussian
 from .find_colouring import Links, cheapest_colouring
 from .find_forest import find_forests
 from .find_pattern import Placement, cheapest_layout, is_banded, labels_of_terms
-from .lanes import over_lanes, put, rows_in, take
+from .lanes import over_lanes, put, rows_in, stacked, take
 from .survey import Survey, Unknown, coordinates_of, survey_of
 from .unconstrained import Case
 from .views import View, with_views
@@ -170,7 +170,7 @@ def _refined(
         own, colouring = cheapest_colouring(links, integration.may_be_sparse)
         kinds[own.pattern, *map(np.shape, jax.tree.leaves(colouring))].append((row, own.places, colouring))
     for kind, alike in kinds.items():
-        rows, places, colouring = jax.tree.map(lambda *each: np.stack(each), *alike)
+        rows, places, colouring = stacked(alike)
         yield rows, kind[0], places, colouring
 
 

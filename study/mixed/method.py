@@ -12,7 +12,7 @@ import pandas as pd
 
 from ..definition import Data, Estimates, unmasked
 from ..engines import Engine, MaximumLikelihood, Target
-from ..engines.lanes import shapes_of, take
+from ..engines.lanes import shapes_of, stacked, take
 from ..engines.p_values import only_where_testable
 from ..engines.structure import by_rows
 from ..errors import InputError, require_known
@@ -90,7 +90,7 @@ class Mixed(EngineMethod):
         return dict.fromkeys(self._target(self.arguments(data)["data"]).quantities, ())
 
     def fit(self, keys: jax.Array, data: Data) -> Estimates:
-        each = [self.arguments({name: values[row] for name, values in data.items()}) for row in range(len(keys))]
+        each = self._arguments_of_each(data, len(keys))
         alike = defaultdict(list)
         for row, arguments in enumerate(each):
             alike[shapes_of(arguments)].append(row)
@@ -99,8 +99,8 @@ class Mixed(EngineMethod):
             raise InputError("its terms differ from one replicate to the next")  # so the runner takes them singly
 
         def fit_alike(rows: np.ndarray, target: Target) -> Estimates:
-            stacked = jax.tree.map(lambda *parts: np.stack(parts), *(each[row] for row in rows))
-            return only_where_testable(self.fitter.fit(target, keys[rows], stacked), target, stacked)
+            group = stacked(each[row] for row in rows)
+            return only_where_testable(self.fitter.fit(target, keys[rows], group), target, group)
 
         return by_rows(((np.array(rows), targets[shapes]) for shapes, rows in alike.items()), len(each), fit_alike)
 

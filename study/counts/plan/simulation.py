@@ -12,7 +12,7 @@ from scipy.special import stdtrit
 
 from ...definition import INTERVAL, Data, Estimate, Estimates, Study
 from ...engines import Engine, Laplace, MaximumLikelihood
-from ...engines.lanes import take
+from ...engines.lanes import stacked
 from ...engines.splitmix import fast_key
 from ...methods import EngineMethod
 from ...mixed import families, model
@@ -52,7 +52,7 @@ def count_study(
     population: CountPopulation, null: CountPopulation | None, quantities: Mapping[str, str], engine: Engine
 ) -> Study:
     """`quantities` gives the model's name for each of the plan's. `null` is the population without the effect."""
-    parameters = jax.tree.map(lambda *both: np.stack(both), (null or population).parameters, population.parameters)
+    parameters = stacked([(null or population).parameters, population.parameters])
     has_outcome = "outcome_correlation" in parameters
 
     def simulate(
@@ -190,10 +190,10 @@ class Planned(EngineMethod):
         return dict.fromkeys([*self.quantities, *[EFFECT] * ("outcome" in data)], ())
 
     def fit(self, keys: jax.Array, data: Data) -> Estimates:
-        each = [self.arguments(take(dict(data), row)) for row in range(len(keys))]
+        each = self._arguments_of_each(data, len(keys))
         names = tuple(self.quantities.values())
         target = NamedModel(names).target(each[0]["data"].form, names)
-        found = self.fitter.fit(target, keys, jax.tree.map(lambda *parts: np.stack(parts), *each))
+        found = self.fitter.fit(target, keys, stacked(each))
         estimates = {name: found[theirs] for name, theirs in self.quantities.items()}
         if "outcome" in data:
             by_repeat = partial(np.reshape, shape=(len(keys), -1, data["outcome"].shape[1]))
