@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any, Literal
 
 import jax
@@ -19,6 +18,7 @@ from .structure import Structure
 
 Question = Literal["repeatability", "response", "predictor"]
 COVARIATE, INDIVIDUAL = "covariate", "individual"
+_reported_at_each = jax.jit(jax.vmap(reported_at, (None, 0)))
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class CountPopulation:
 
     def reported(self) -> dict[str, np.ndarray]:
         """At each draw."""
-        return jax.tree.map(np.asarray, jax.jit(jax.vmap(partial(reported_at, self.data)))(self.parameters))
+        return jax.tree.map(np.asarray, _reported_at_each(self.data, self.parameters))
 
     def with_individuals(self) -> CountPopulation:
         """Where the pilot had one row for each, and so no variance among them of their own."""
