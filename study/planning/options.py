@@ -49,9 +49,11 @@ class Running:
         return {"seed": self.seed, "cluster": self.cluster or {}}
 
 
-def require_options(options: Mapping[str, Any], aims: Sequence[type[Aim]], *records: type) -> None:
-    """Refuse a keyword that belongs neither to the aim nor to one of the records."""
-    known = [*(kind.measure for kind in aims), "budget", "measure"]
+def require_options(
+    options: Mapping[str, Any], aims: Sequence[type[Aim]], *records: type, others: Iterable[str] = ()
+) -> None:
+    """Refuse a keyword that is not of the aim, of one of the records, or among the `others`."""
+    known = [*(kind.measure for kind in aims), "budget", "measure", *others]
     known += [name for kind in records for name in parameters_of(kind)]
     for name in options:
         require_known(name, known, "option")

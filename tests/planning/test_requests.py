@@ -93,14 +93,15 @@ def test_a_misspelt_keyword_is_refused_with_the_nearest(plan):
 
 
 @pytest.mark.parametrize(
-    ("plan", "records"),
+    ("plan", "records", "others"),
     [
-        (study.plan_counts, (counts.PilotOptions, counts.CountScenario, CountEfforts, Running)),
-        (study.plan_movement, (movement.TrackEfforts, Running)),
+        (study.plan_counts, (counts.PilotOptions, counts.CountScenario, CountEfforts, Running), counts._OF_THE_MODEL),
+        (study.plan_movement, (movement.TrackEfforts, Running), ()),
     ],
 )
-def test_the_docstring_names_every_keyword(plan, records):
-    assert {field.name for record in records for field in fields(record)} <= set(re.findall(r"\w+", plan.__doc__))
+def test_the_docstring_names_every_keyword(plan, records, others):
+    keywords = {*others, *(field.name for record in records for field in fields(record))}
+    assert keywords <= set(re.findall(r"\w+", plan.__doc__))
 
 
 @pytest.mark.parametrize(

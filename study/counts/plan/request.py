@@ -43,16 +43,10 @@ _MOST_LEVELS = 10_000
 
 @dataclass(frozen=True)
 class PilotOptions:
-    """How to read and fit pilot data, besides their formula, and how the study differs from the pilot."""
+    """What a plan needs to know of a pilot besides its model, and how the study differs from it."""
 
-    exposure: str | None = None
     exposure_unit: Duration | None = None
-    family: str | None = None
-    zero_inflation: str | None = None
-    truncated: bool = False
-    outcome: str | None = None
     individual: str | None = None
-    adjust_for: str | tuple[str, ...] = ()
     each: Mapping[str, float] | None = None
     sharing: Mapping[str, float] | None = None
     levels: Mapping[str, int] | None = None
@@ -92,11 +86,11 @@ def plan_counts(pilot: TableSource | CountFindings | None = None, formula: str |
     out: a folder for plan.csv, report.html and the simulations, from which an interrupted plan resumes.
     overwrite: replace a plan in that folder, and reuse its simulations.
     """
-    require_options(options, _AIMS, PilotOptions, CountScenario, CountEfforts, Running)
-    aim, model, scenario = aim_of(_AIMS, options), record(PilotOptions, options), record(CountScenario, options)
+    require_options(options, _AIMS, PilotOptions, CountScenario, CountEfforts, Running, others=_OF_THE_MODEL)
+    aim, of_pilot, scenario = aim_of(_AIMS, options), record(PilotOptions, options), record(CountScenario, options)
     stated, efforts, running = scenario.stated(), record(CountEfforts, options), record(Running, options)
     checked("--engine", scenario.engine, Literal["ml", "laplace"])
-    finished, request = _request(pilot, formula, model, running)
+    finished, request = _request(pilot, {**options, "formula": formula}, running)
     question = question_of(scenario, aim, *(request.model.formula, request.outcome) if request else (None, None))
 
     posed, structure, rough = None, Structure(None, {}), stated
@@ -104,8 +98,8 @@ def plan_counts(pilot: TableSource | CountFindings | None = None, formula: str |
     if request:
         posed = finished.posed() if finished else pose(read(pilot, request), request)  # type: ignore[arg-type]
         levels = {group.name: group.level for group in posed.groups}
-        structure = Structure.of(levels, individual_of(posed, model.individual)).changed(*model.changes())
-        hours = _hours(posed, model.exposure_unit, stated)
+        structure = Structure.of(levels, individual_of(posed, of_pilot.individual)).changed(*of_pilot.changes())
+        hours = _hours(posed, of_pilot.exposure_unit, stated)
         rough = by_moments(posed, hours) | stated if hours else {}
     rows_each = posed and structure.individual and len(posed.response) / (levels[structure.individual].max() + 1)
     choices = count_choices(question, efforts, rough.get("rate"), rows_each or ("repeatability" in stated or None))
@@ -137,11 +131,10 @@ def plan_counts(pilot: TableSource | CountFindings | None = None, formula: str |
     return plan
 
 
-def _request(
-    pilot: Any, formula: str | None, model: PilotOptions, running: Running
-) -> tuple[Record | None, Request | None]:
+def _request(pilot: Any, options: Mapping[str, Any], running: Running) -> tuple[Record | None, Request | None]:
     """The pilot's finished fit, if it has one, and its model."""
-    given = {name: value for name, value in {**vars(model), "formula": formula}.items() if value}
+    names = [*_OF_THE_MODEL, *(field.name for field in fields(PilotOptions))]
+    given = {name: options[name] for name in names if options.get(name)}
     if pilot is None:
         if given:
             raise InputError(f"{option(next(iter(given)))} describes pilot data. Give the pilot's file too.")
@@ -152,10 +145,10 @@ def _request(
         if running.out is not None and Path(running.out).resolve() == Path(pilot).resolve():
             raise InputError("The plan would replace the fit's report. Give it an --out of its own.")
         finished = Record.read(pilot)
-    elif not formula:
+    elif "formula" not in given:
         raise InputError("Pilot data need a --formula. Or give the folder of a finished fit.")
     else:
-        individual = model.individual if model.outcome else None
+        individual = given.get("individual") if "outcome" in given else None
         return None, Request(**{name: given[name] for name in _OF_THE_MODEL if name in given}, individual=individual)
     if repeated := [name for name in _OF_THE_MODEL if name in given]:
         raise InputError(f"A finished fit has its own model. Leave out {option(repeated[0])}.")
