@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any, Literal
 
 import jax
@@ -10,9 +9,8 @@ import numpy as np
 
 from ...errors import InputError
 from ...io.wording import option
-from ...mixed.data import INTERCEPT, Form, GroupData, GroupForm, Linear, MixedData, OutcomeData, OutcomeForm
+from ...mixed.data import INTERCEPT, Form, GroupData, GroupForm, Linear, MixedData
 from ...mixed.families import GaussianFamily, PoissonLogNormalFamily
-from ...mixed.links import Log
 from ...mixed.model import reported_at
 from ...mixed.variance import second_moments, variance_of
 from .resampling import Resampler
@@ -20,6 +18,7 @@ from .structure import Structure
 
 Question = Literal["repeatability", "response", "predictor"]
 COVARIATE, INDIVIDUAL = "covariate", "individual"
+_reported_at_each = jax.jit(jax.vmap(reported_at, (None, 0)))
 
 
 @dataclass(frozen=True)
@@ -38,7 +37,7 @@ class CountPopulation:
     @classmethod
     def without_pilot(cls) -> CountPopulation:
         """Every value is a placeholder, until `stating` gives it."""
-        data = MixedData(Form(PoissonLogNormalFamily(), terms=(INTERCEPT,)), np.ones(2), _no_covariates(2))
+        data = MixedData(Form(PoissonLogNormalFamily(), terms=(INTERCEPT,)), np.ones(2), Linear.intercept_alone(2))
         return cls(data, {"coefficients": np.zeros((1, 1)), "sigma": np.ones(1)})
 
     @property
@@ -53,7 +52,7 @@ class CountPopulation:
 
     def reported(self) -> dict[str, np.ndarray]:
         """At each draw."""
-        return jax.tree.map(np.asarray, jax.jit(jax.vmap(partial(reported_at, self.data)))(self.parameters))
+        return jax.tree.map(np.asarray, _reported_at_each(self.data, self.parameters))
 
     def with_individuals(self) -> CountPopulation:
         """Where the pilot had one row for each, and so no variance among them of their own."""
@@ -97,7 +96,9 @@ class CountPopulation:
         }
         groups = tuple(data.form.groups[number] for number in kept)
         data = data._replace(
-            fixed=_no_covariates(len(data.response)), groups=tuple(data.groups[each] for each in kept), outcome=None
+            fixed=Linear.intercept_alone(len(data.response)),
+            groups=tuple(data.groups[each] for each in kept),
+            outcome=None,
         )
         spreads = {
             name: each for name, each in self.structure.spreads.items() if name in [group.name for group in groups]
@@ -122,14 +123,14 @@ class CountPopulation:
     def stating(self, question: Question, stated: Mapping[str, float], rates: Any) -> CountPopulation:
         """Variances are rescaled to give the `stated` cv, r2 and repeatability, and the intercept to give `rates`."""
         family, parameters = self.data.form.family, dict(self.parameters)
-        is_log = isinstance(family.link, Log)
+        is_of_rate = family.link.is_of_rate
         if (changed := stated.keys() - {"rate"}) and (
-            "sigma" not in parameters or not (is_log or isinstance(family, GaussianFamily))
+            "sigma" not in parameters or not (is_of_rate or isinstance(family, GaussianFamily))
         ):
             raise InputError(
                 f"{option(min(changed))} cannot be stated for the {family.name} family. For power, state --effect."
             )
-        if "cv" in stated and not is_log:
+        if "cv" in stated and not is_of_rate:
             raise InputError(f"--cv is that of a rate, which the {family.name} family does not have.")
         parts = self._variances()
         wanted, total = dict[str, Any](parts), sum(parts.values())
@@ -149,7 +150,7 @@ class CountPopulation:
         if "repeatability" in stated:
             own, whole = f"root_{self.individual}", sum(wanted[name] for name in rest)
             share = stated["repeatability"]
-            wanted[own] = np.log1p(share * np.expm1(whole)) if is_log else share * whole
+            wanted[own] = np.log1p(share * np.expm1(whole)) if is_of_rate else share * whole
             share_out(whole - wanted[own], [name for name in rest if name != own])
         for name in parts:
             ratio = np.sqrt(np.maximum(wanted[name], 1e-18) / np.maximum(parts[name], 1e-300))
@@ -174,14 +175,3 @@ class CountPopulation:
 
     def _each(self, value: np.ndarray) -> np.ndarray:
         return np.broadcast_to(value, (len(self.parameters["coefficients"]), *np.shape(value))).copy()
-
-
-def _no_covariates(rows: int) -> Linear:
-    return Linear(np.zeros((rows, 0)), np.eye(1))
-
-
-def with_outcome(data: MixedData, values: Any, individual: int | None, *, is_guided: bool) -> MixedData:
-    """One for each individual, or without those for each row, with no covariates. The rows are (repeat, individual)."""
-    plain = _no_covariates(len(values))
-    outcome = OutcomeData(values, plain, np.arange(len(values)), plain.basis)
-    return data._replace(outcome=outcome).with_form(outcome=OutcomeForm(individual=individual, is_guided=is_guided))

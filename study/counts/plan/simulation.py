@@ -12,13 +12,13 @@ from scipy.special import stdtrit
 
 from ...definition import INTERVAL, Data, Estimate, Estimates, Study
 from ...engines import Engine, Laplace, MaximumLikelihood
-from ...engines.lanes import take
+from ...engines.lanes import stacked
 from ...engines.splitmix import fast_key
 from ...methods import EngineMethod
 from ...mixed import families, model
 from ...mixed.data import ABSENT, GroupData, Linear, MixedData
 from ...mixed.named import NamedModel
-from .population import CountPopulation, with_outcome
+from .population import CountPopulation
 
 EFFECT = "effect"
 # Three points within an individual are no better than Laplace's one, and bias a repeatability by 0.03 at low counts.
@@ -52,7 +52,7 @@ def count_study(
     population: CountPopulation, null: CountPopulation | None, quantities: Mapping[str, str], engine: Engine
 ) -> Study:
     """`quantities` gives the model's name for each of the plan's. `null` is the population without the effect."""
-    parameters = jax.tree.map(lambda *both: np.stack(both), (null or population).parameters, population.parameters)
+    parameters = stacked([(null or population).parameters, population.parameters])
     has_outcome = "outcome_correlation" in parameters
 
     def simulate(
@@ -71,7 +71,7 @@ def count_study(
         drawn = {name: jnp.asarray(values)[jnp.int32(has_effect), number] for name, values in parameters.items()}
         data = _design(of_design, population, (repeat_slots, individual_slots), hours)
         if has_outcome:
-            data = with_outcome(data, jnp.zeros(individual_slots), population.individual, is_guided=False)
+            data = data.with_outcome(jnp.zeros(individual_slots), population.individual, is_guided=False)
         is_watched = (jnp.arange(repeat_slots)[:, None] < repeats) & (jnp.arange(individual_slots) < individuals)
         data = model.simulate(of_data, data, drawn)[0]._replace(weight=jnp.where(is_watched, 1, ABSENT).ravel())
         truth = _truth(population, drawn, hours, quantities)
@@ -183,17 +183,17 @@ class Planned(EngineMethod):
         )
         if "outcome" in data:
             individual = kept.index(self.individual) if self.individual in kept else None
-            made = with_outcome(made, data["outcome"], individual, is_guided=not by_likelihood)
+            made = made.with_outcome(data["outcome"], individual, is_guided=not by_likelihood)
         return {"data": made}
 
     def outline(self, data: Data) -> dict[str, tuple[int, ...]]:
         return dict.fromkeys([*self.quantities, *[EFFECT] * ("outcome" in data)], ())
 
     def fit(self, keys: jax.Array, data: Data) -> Estimates:
-        each = [self.arguments(take(dict(data), row)) for row in range(len(keys))]
+        each = self._arguments_of_each(data, len(keys))
         names = tuple(self.quantities.values())
         target = NamedModel(names).target(each[0]["data"].form, names)
-        found = self.fitter.fit(target, keys, jax.tree.map(lambda *parts: np.stack(parts), *each))
+        found = self.fitter.fit(target, keys, stacked(each))
         estimates = {name: found[theirs] for name, theirs in self.quantities.items()}
         if "outcome" in data:
             by_repeat = partial(np.reshape, shape=(len(keys), -1, data["outcome"].shape[1]))
