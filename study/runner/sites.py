@@ -1,9 +1,10 @@
 """What the driver needs from a place where workers run."""
 
 import logging
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, Literal, Self
 
 import dask
@@ -15,6 +16,7 @@ from . import tls
 from .worker import StudyPlugin
 
 LOOPBACK_PAGES = "127.0.0.1:0"
+_OPEN_FILES = (65_536, 10_240)
 DASK_SETTINGS = {
     # Every loss comes back to the driver, which can tell a bad replicate from bad luck.
     "distributed.scheduler.allowed-failures": 0,
@@ -43,6 +45,7 @@ class Site(ABC):
         with ExitStack() as cleanup:
             cleanup.enter_context(dask.config.set(DASK_SETTINGS))
             cleanup.enter_context(_quiet("distributed", "dask_jobqueue", "tornado", "asyncio"))
+            cleanup.enter_context(_many_open_files())
             self._start(cleanup)
             self._cleanup = cleanup.pop_all()
         return self
@@ -91,6 +94,26 @@ class Site(ABC):
                 break
             ready = [key for key in ready if key not in reply["keys"]]
         return [await future._exception() if future.status == "error" else found.get(future.key) for future in futures]
+
+
+@contextmanager
+def _many_open_files() -> Iterator[None]:
+    """Each worker holds several sockets open, and shells allow 1,024 on Linux and 256 on macOS."""
+    if sys.platform == "win32":
+        yield
+        return
+    import resource
+
+    before = soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    for wanted in _OPEN_FILES:  # macOS may grant less than its hard limit says
+        with suppress(ValueError, OSError):
+            if 0 <= soft < wanted:
+                resource.setrlimit(resource.RLIMIT_NOFILE, (hard if 0 <= hard < wanted else wanted, hard))
+            break
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, before)
 
 
 @contextmanager

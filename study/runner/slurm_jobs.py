@@ -1,16 +1,16 @@
 """Slurm settings, and the worker job that they describe."""
 
+import asyncio
 import math
 import os
 import re
 import shlex
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
-from dask.utils import parse_bytes
 from dask_jobqueue.slurm import SLURMJob
 from distributed import Security
 from distributed.core import Status
@@ -21,6 +21,13 @@ from ..io.arguments import Count, Range, checked
 from ..io.durations import SECONDS, seconds_in
 from .launching import worker_environment
 from .sites import DASK_SETTINGS, LOOPBACK_PAGES
+
+# Sites set these in every shell, to say where jobs go and who pays. The other SBATCH_ variables are ignored.
+_SHELLS_DEFAULTS = ("account", "partition", "qos", "reservation", "constraint", "wckey", "container", "export")
+_MEMORY_OPTIONS = ("mem", "mem-per-cpu", "mem-per-gpu")
+_UNQUOTABLE = re.compile(r'["\\\n]')
+_OURS_ALONE = ("job-name", "array", "wait")
+_LONG_NAMES = {"J": "job-name", "a": "array", "W": "wait", "M": "clusters", "p": "partition", "c": "cpus-per-task"}
 
 
 class SlurmSettings:
@@ -47,17 +54,24 @@ class SlurmSettings:
             self.gres = "gpu:1" if gpus == "1" else f"gpu:{gpus}:1"
         self.setup = [checked("cluster.setup", line, str) for line in as_list(settings["setup"])]
         self.directives = [checked("cluster.directives", line, str) for line in as_list(settings["directives"])]
-        for directive in self.directives:
-            if not directive.startswith("-") or not directive.isprintable():
-                raise InputError(
-                    f"Each of cluster.directives is one sbatch option, such as --qos=long, not {directive!r}."
-                )
-        self.minutes, self.bytes_per_worker = _minutes(settings["walltime"]), _bytes(settings["memory"])
-        self.partition, self.account, self.interface = word("partition"), word("account"), word("interface")
+        asked = _options_in(self.directives)
+        self.minutes, self.interface = _minutes(settings["walltime"]), word("interface")
+        own = {name: value for name in ("partition", "account") if (value := word(name))}
+        self.placement = _shells_defaults() | own
+        self.partition = asked.get("partition") or self.placement.get("partition")
+        self.clusters = asked.get("clusters") or os.environ.get("SBATCH_CLUSTERS") or os.environ.get("SLURM_CLUSTERS")
+        self.cores = 2 if self.gres else per_job
+        if asked.get("cpus-per-task", "").isdecimal():
+            self.cores = int(asked["cpus-per-task"])
+        self.mebibytes = 0 if settings["memory"] is None else _mebibytes(settings["memory"], "memory") * per_job
+        self.asks_for_memory = bool(self.mebibytes) and not asked.keys() & set(_MEMORY_OPTIONS)
+        for option in asked.keys() & set(_MEMORY_OPTIONS):  # Slurm takes only one of the three
+            size = asked[option] + "M" * asked[option].isdecimal()
+            self.mebibytes = _mebibytes(size, f"directives: --{option}") * (self.cores if "cpu" in option else 1)
 
     def job_options(self, name: str, logs: Path) -> dict[str, Any]:
         """Arguments for dask-jobqueue, which joins them into a script without quoting."""
-        if re.search(r'["\\\n]', str(logs)):
+        if _UNQUOTABLE.search(str(logs)):
             raise InputError(f"Slurm cannot write its logs to {logs}: the path holds a quote, backslash or line break.")
         margin = int(min(max(self.minutes * 60 * 0.05, 20), 300))  # seconds in which to leave before the time limit
         lifetime = f"$(({self.minutes * 60 - margin} - SECONDS))s"  # $SECONDS is the time that the set-up lines used
@@ -68,19 +82,18 @@ class SlurmSettings:
             variables[f"DASK_{key.upper().replace('.', '__').replace('-', '_')}"] = str(value)
         return {
             "job_name": name,
-            "queue": self.partition,
-            "account": self.account,
-            "interface": self.interface,
             "walltime": str(self.minutes),
             "cores": self.workers_per_job,
             "processes": self.workers_per_job,
-            "job_cpu": 2 if self.gres else self.workers_per_job,
-            "memory": self.bytes_per_worker * self.workers_per_job,
-            "job_mem": f"{math.ceil(self.bytes_per_worker * self.workers_per_job / 2**20)}M",
+            "job_cpu": self.cores,
+            "memory": self.mebibytes * 2**20,  # at which a nanny restarts its worker; 0 is never
+            "job_mem": f"{self.mebibytes}M",
+            "job_directives_skip": [] if self.asks_for_memory else ["--mem="],
             "python": f"{shlex.quote(sys.executable)} -P",
             "job_extra_directives": [
                 f'--output="{str(logs).replace("%", "%%")}/worker-%j.log"',
                 "--no-requeue",
+                *(f'--{option}="{value}"' for option, value in self.placement.items()),
                 *([f"--gres={self.gres}"] if self.gres else []),
                 *self.directives,
             ],
@@ -91,7 +104,7 @@ class SlurmSettings:
             ],
             "worker_extra_args": [
                 *("--no-dashboard", "--dashboard-address", LOOPBACK_PAGES),
-                *("--preload", "study.runner.tls", "--preload-nanny", "study.runner.tls"),
+                *("--preload", "study.runner.slurm_preload", "--preload-nanny", "study.runner.slurm_preload"),
                 *("--lifetime", lifetime, "--lifetime-stagger", f"{margin // 4}s"),
             ],
         }
@@ -102,16 +115,22 @@ class WorkerJob(SLURMJob):
 
     rejection = ""
 
-    def __init__(self, *arguments: Any, security: Security, worker_extra_args: list[str], **options: Any) -> None:
+    def __init__(
+        self,
+        *arguments: Any,
+        security: Security,
+        worker_extra_args: list[str],
+        environment: Mapping[str, str],
+        turns: asyncio.Semaphore,
+        **options: Any,
+    ) -> None:
         files = security.get_tls_config_for_role("worker")
         tls = [f"--tls-{name.replace('_', '-')}={shlex.quote(files[name])}" for name in ("ca_file", "cert", "key")]
         super().__init__(*arguments, worker_extra_args=[*worker_extra_args, *tls], **options)
+        self._environment, self._turns = environment, turns
 
     async def _submit_job(self, script: str) -> str:
-        # A driver that is itself a job must not hand its own allocation, or its lack of a GPU, to the workers.
-        own = re.compile(r"SLURM_(?!CONF$|CLUSTERS$)|CUDA_VISIBLE_DEVICES$")
-        environment = {name: value for name, value in os.environ.items() if not own.match(name)}
-        return str(await self._call(["sbatch", "--parsable", script], env=environment))
+        return await self._run("sbatch", "--parsable", script)
 
     async def start(self) -> None:
         try:
@@ -121,8 +140,36 @@ class WorkerJob(SLURMJob):
             self.status = Status.running  # or the cluster would never tidy it away
 
     async def close(self) -> None:
-        await super().close()
+        if self.job_id:
+            with suppress(RuntimeError):  # it has ended already
+                await self._run("scancel", self.job_id)
         self.status = Status.closed
+
+    async def _run(self, *command: str) -> str:
+        async with self._turns:
+            return str(await self._call(list(command), env=self._environment, start_new_session=True))
+
+
+def _options_in(directives: Sequence[str]) -> dict[str, str]:
+    """Each option's value, by its long name."""
+    options = {}
+    for directive in directives:
+        if not directive.startswith("-") or not directive.isprintable():
+            raise InputError(f"Each of cluster.directives is one sbatch option, such as --qos=long, not {directive!r}.")
+        for long, short, value in re.findall(r"""(?:^| )(?:--([\w-]+)|-(\w))[= ]*["']?([^\s"']*)""", directive):
+            options[long or _LONG_NAMES.get(short, short)] = value
+    if taken := [name for name in _OURS_ALONE if name in options]:
+        raise InputError(f"cluster.directives cannot hold --{taken[0]}: the run would lose track of its jobs.")
+    return options
+
+
+def _shells_defaults() -> dict[str, str]:
+    """As lines of the script they give way to the config, where as variables they would override it."""
+    defaults = {name: value for name in _SHELLS_DEFAULTS if (value := os.environ.get(f"SBATCH_{name.upper()}"))}
+    for name, value in defaults.items():
+        if _UNQUOTABLE.search(value):
+            raise InputError(f"The variable SBATCH_{name.upper()} holds a quote, backslash or line break.")
+    return defaults
 
 
 def _minutes(walltime: Any) -> int:
@@ -141,7 +188,9 @@ def _minutes(walltime: Any) -> int:
     return math.ceil(seconds / 60)
 
 
-def _bytes(memory: Any) -> int:
-    if not re.fullmatch(r"\d+(\.\d+)? ?[MGT](i?B)?", str(memory), re.IGNORECASE):
-        raise InputError(f"cluster.memory needs a unit, as in 4GB or 500MB, not {memory}.")
-    return int(parse_bytes(str(memory)))
+def _mebibytes(memory: Any, setting: str) -> int:
+    """Slurm's units are powers of 1,024, however they are spelled."""
+    size = re.fullmatch(r"(\d+(?:\.\d+)?) ?([KMGT])(?:I?B)?", str(memory).upper())
+    if not size:
+        raise InputError(f"cluster.{setting} needs a unit, as in 4G or 500M, not {memory}.")
+    return math.ceil(float(size[1]) * 1024 ** ("KMGT".index(size[2]) - 1))
