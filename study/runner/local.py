@@ -12,14 +12,13 @@ from contextlib import ExitStack, contextmanager
 from typing import Annotated, Any
 
 import dask
-from dask.system import cpu_count
 from distributed import Client, LocalCluster
 from distributed.core import Status
-from distributed.system import memory_limit
 
 from ..errors import InputError, StudyError
 from ..io.arguments import Range, checked
 from ..io.wording import plural
+from .allowance import allowed_bytes, allowed_cores
 from .launching import changes_since_preloading, has_gpu_plugin, restoring, without_main_script, worker_environment
 from .sites import LOOPBACK_PAGES, Site
 
@@ -54,8 +53,7 @@ class LocalSite(Site):
                 "cluster.device=gpu, but JAX finds no GPU here. Check nvidia-smi and install ethostudy's cuda extra, "
                 "or set cluster.device=cpu."
             )
-        # Both respect CPU affinity and cgroup limits, so a container or a Slurm job gets only what it was given.
-        natural = len(self.gpus) or max(min(cpu_count(), memory_limit() // _BYTES_FOR_EACH_WORKER), 1)
+        natural = len(self.gpus) or max(min(allowed_cores(), allowed_bytes() // _BYTES_FOR_EACH_WORKER), 1)
         wanted = natural if settings["workers"] is None else settings["workers"]
         self.most_workers = checked("cluster.workers", wanted, Annotated[int, Range(at_least=1, at_most=1024)])
         if self.on_gpu and self.most_workers > len(self.gpus):
@@ -82,7 +80,7 @@ class LocalSite(Site):
                 worker_dashboard_address=LOOPBACK_PAGES,
                 scheduler_kwargs={"dashboard": False},
                 silence_logs=logging.CRITICAL + 1,
-                memory_limit=memory_limit() // self.most_workers,
+                memory_limit=allowed_bytes() // self.most_workers,
                 local_directory=cleanup.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)),
                 preload=["study.runner.worker", "study.runner.tls"],
             )

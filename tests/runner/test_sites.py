@@ -47,8 +47,8 @@ def test_each_gpu_gets_one_worker_and_strangers_get_none(monkeypatch):
 )
 def test_unless_told_only_a_large_compiled_study_takes_the_gpu(toy, monkeypatch, settings, platforms, on_gpu):
     monkeypatch.setattr(local, "visible_gpus", lambda: ["0"])
-    monkeypatch.setattr(local, "cpu_count", lambda: 8)
-    monkeypatch.setattr(local, "memory_limit", lambda: 2**36)
+    monkeypatch.setattr(local, "allowed_cores", lambda: 8)
+    monkeypatch.setattr(local, "allowed_bytes", lambda: 2**36)
     monkeypatch.setenv("JAX_PLATFORMS", platforms)
     site = Campaign(prepare(toy, ["cluster.workers=null", *settings.split()], {}), terminal(quiet=True)).site
     assert (site.on_gpu, site.most_workers) == (on_gpu, 1 if on_gpu else 8)
@@ -69,8 +69,8 @@ pytest.raises(RuntimeError, jax.devices).match("absent")
 
 @pytest.mark.parametrize(("cores", "gibibytes", "workers"), [(8, 64, 8), (8, 5, 2), (8, 1, 1)])
 def test_the_default_respects_cores_and_memory(monkeypatch, cores, gibibytes, workers):
-    monkeypatch.setattr(local, "cpu_count", lambda: cores)
-    monkeypatch.setattr(local, "memory_limit", lambda: gibibytes * 2**30)
+    monkeypatch.setattr(local, "allowed_cores", lambda: cores)
+    monkeypatch.setattr(local, "allowed_bytes", lambda: gibibytes * 2**30)
     assert LocalSite({**AUTOMATIC, "device": "cpu"}).most_workers == workers
 
 
