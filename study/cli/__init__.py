@@ -13,6 +13,7 @@ from importlib import import_module
 from typing import Any
 
 from ..errors import StudyError, StudyWarning, require_known
+from ..io.busy import reason_for
 from ..plans import preset_for
 
 # The words of a command, joined by an underscore, name its module.
@@ -55,6 +56,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         return error.exit_status
     except KeyboardInterrupt:
         print("study: interrupted", file=sys.stderr)
+        return 1
+    except PermissionError as error:
+        print(f"study: Cannot use {error.filename or 'a file'}: {reason_for(error)}.", file=sys.stderr)
         return 1
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python complains again as it exits

@@ -12,6 +12,7 @@ from rich.console import Console
 
 from ..errors import InputError, StudyError
 from .arguments import FilePath
+from .busy import patiently, reason_for
 from .private import private_folder
 
 _FORMULA_START = ("=", "+", "-", "@", "\t", "\r")
@@ -58,11 +59,11 @@ def replacing(path: FilePath) -> Iterator[Path]:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             yield scratch
-            scratch.replace(path)
+            patiently(scratch.replace, path)
         finally:
             scratch.unlink(missing_ok=True)
     except OSError as error:
-        raise StudyError(f"Cannot write {path}: {error.strerror or error}.") from error
+        raise StudyError(f"Cannot write {path}: {reason_for(error)}.") from error
 
 
 def write_csv(frames: pd.DataFrame | Iterable[pd.DataFrame], path: FilePath) -> None:

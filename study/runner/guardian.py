@@ -1,6 +1,7 @@
 """A small process beside a worker. When the worker ends, however it does, this ends all that a method started."""
 
 import os
+import signal
 import subprocess
 import sys
 import uuid
@@ -53,6 +54,7 @@ class Guardian:
 
 
 def _guard(mark: str) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Windows has no sessions to keep Ctrl-C away
     found = set()
     for line in sys.stdin:
         with suppress(psutil.Error):

@@ -14,6 +14,8 @@ from numcodecs import Zstd
 from zarr.buffer import default_buffer_prototype
 from zarr.storage import LocalStore
 
+from ..io.busy import patiently
+
 ROOT = "zarr.json"
 SPARE_ROOT, LEDGER = "spare-copy/zarr.json", "spare-copy/files.json"
 """A second copy of the attributes, and the names of all files: Zarr itself takes a lost chunk for an empty one."""
@@ -29,7 +31,7 @@ class Patched(LocalStore):
 
     def get_sync(self, key: str, *, prototype: Any = None, byte_range: Any = None) -> Any:
         if key not in self.patches:
-            return super().get_sync(key, prototype=prototype, byte_range=byte_range)
+            return patiently(super().get_sync, key, prototype=prototype, byte_range=byte_range)
         content = self.patches[key]
         return None if content is None else default_buffer_prototype().buffer.from_bytes(content)
 
@@ -58,14 +60,18 @@ def put(path: Path, content: bytes) -> None:
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
-        scratch.replace(path)
+        patiently(scratch.replace, path)
     finally:
-        scratch.unlink(missing_ok=True)
+        remove(scratch)
+
+
+def remove(path: Path) -> None:
+    patiently(path.unlink, missing_ok=True)
 
 
 def content_of(path: Path) -> bytes | None:
     try:
-        return path.read_bytes()
+        return patiently(path.read_bytes)
     except FileNotFoundError, NotADirectoryError:
         return None
 

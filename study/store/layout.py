@@ -1,7 +1,9 @@
 """The arrays of format version 2, and the files that describe them. All follows from a store's attributes."""
 
 import json
+import ntpath
 import re
+from collections import Counter
 from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
@@ -102,7 +104,7 @@ def array_files(labels: Mapping[str, Any], names: Container[str] = DIMENSIONS) -
     """The metadata of the arrays of results."""
     codes = {"flag_values": [int(code) for code in Outcome], "flag_meanings": " ".join(Outcome.__members__).lower()}
     kinds = {
-        "summary": ("float64", np.nan, {"coordinates": " ".join(map(column_name, labels["factors"]))}),
+        "summary": ("float64", np.nan, {"coordinates": " ".join(_fit_to_be_folders(labels["factors"]))}),
         "outcome": ("int8", 0, codes),
         "message": (str, "", {}),
         WARNING: (str, "", {}),
@@ -126,7 +128,7 @@ def coordinate_files(labels: Mapping[str, Any]) -> dict[str, bytes]:
         "quantity": labels["quantities"],
         "statistic": STATISTICS,
         **{name: np.arange(sizes_of(labels)[name]) for name in ("cell", "unit", "replicate")},
-        **factors,
+        **{name: factors[name] for name in _fit_to_be_folders(labels["factors"])},
     }
     files: dict[str, Any] = {}
     for name, listed in coordinates.items():
@@ -135,6 +137,13 @@ def coordinate_files(labels: Mapping[str, Any]) -> dict[str, bytes]:
         options = {"shape": values.shape, "dtype": dtype, "chunks": (int(np.clip(len(values), 1, 2**20)),)}
         _create_array(files, name, ["cell" if name in factors else name], **options)[:] = values
     return _as_bytes(files)
+
+
+def _fit_to_be_folders(factors: Sequence[str]) -> list[str]:
+    """On Windows and macOS `N` would overwrite `n`, and `Summary` the results. Windows also forbids `con` and `aux`."""
+    names = list(map(column_name, factors))
+    users = Counter(name.casefold() for name in (*names, *DIMENSIONS, *DIMENSIONS["summary"]))
+    return [name for name in names if users[name.casefold()] == 1 and not ntpath.isreserved(name)]
 
 
 def _create_array(files: dict[str, Any], name: str, dimensions: Sequence[str], **options: Any) -> Any:

@@ -17,6 +17,7 @@ from filelock import FileLock, Timeout
 from numcodecs import Zstd
 
 from ..errors import InputError, StudyError
+from ..io.busy import patiently, reason_for
 from ..io.levels import Levels, cell_key
 from ..io.output import require_outside_stores
 from . import files, layout
@@ -206,25 +207,27 @@ class StoreWriter:
         shutil.rmtree(self._real, ignore_errors=True)
         self.attrs = attributes
         with self._writing():
-            self._real.replace(real)
+            if real.is_dir():  # it is empty, but Windows would not rename over it
+                patiently(real.rmdir)
+            patiently(self._real.replace, real)
             self._real = real
             self._open_arrays()
 
     def _begin(self) -> None:
         for leftover in self._real.rglob("*.partial"):
-            leftover.unlink()
+            files.remove(leftover)
         damaged = self.found.damaged if self.found else []
         mended = self.found.patches if self.found else {}
         marks = {name: content for name, content in mended.items() if name.startswith("outcome/c.")}
         # Until the marks are mended, the ledger must go on naming what is lost.
         for name, content in marks.items():
             if content is None:
-                (self._real / name).unlink(missing_ok=True)
+                files.remove(self._real / name)
             else:
                 files.put(self._real / name, content)
         for name in damaged:
             if "/c." in name:
-                (self._real / name).unlink(missing_ok=True)
+                files.remove(self._real / name)
         self._files = files.files_in(self._real)
         self._list_files()
         self.attrs = {**self.attrs, "format_version": FORMAT_VERSION}
@@ -279,7 +282,7 @@ class StoreWriter:
             self._files -= gone
             self._list_files()
             for name in gone:
-                (self._real / name).unlink(missing_ok=True)
+                files.remove(self._real / name)
                 with suppress(OSError):  # unless it is empty
                     (self._real / name).parent.rmdir()
 
@@ -299,7 +302,7 @@ class StoreWriter:
             self._list_files()
         except OSError as error:
             raise StudyError(
-                f"Cannot write to {self.path}: {error.strerror or error}. What was stored is safe; "
+                f"Cannot write to {self.path}: {reason_for(error)}. What was stored is safe; "
                 "once that is mended, run the same command again."
             ) from error
 

@@ -43,6 +43,17 @@ def extend(path):
     write(path, [1.0, 2.0, 3.0], finished, methods=("m", "b"), replicates=5000)
 
 
+def test_no_two_folders_differ_only_in_case(tmp_path):
+    levels = {"k": 1, "K": 2, "Summary": 3, "con": 4, "size": 5}
+    with StoreWriter(tmp_path / "s") as writer:
+        writer.extend(cells=[levels], outlines={"m": {"a": ()}}, replicates=1, attributes={})
+        writer.plan({0: 1}, ["m"])
+        writer.commit([results(0, "m", 0, 1)])
+    assert levels.keys() & {path.name for path in (tmp_path / "s").iterdir()} == {"size"}
+    assert xr.open_zarr(tmp_path / "s", consolidated=False)["summary"]["size"].values.tolist() == [5]
+    assert study.export(tmp_path / "s").iloc[0][list(levels)].to_dict() == levels
+
+
 def test_a_store_grows_along_every_dimension(tmp_path):
     begin(tmp_path / "s")
     extend(tmp_path / "s")
