@@ -4,8 +4,8 @@ partition: null  # null leaves the choice to Slurm
 account: null
 workers: 128
 workers_per_job: 8
-memory: 2GB  # for each worker
+memory: 2G  # for each worker
 walltime: 2h
-interface: null  # a network that the driver and the nodes share, such as ib0
+interface: null  # null takes the route to the nodes; or a network that they share with the driver, such as ib0
 setup: []  # such as ["module load python/3.14"]
 directives: []  # such as ["--qos=long"]

@@ -5,7 +5,7 @@ partition: gpu
 account: null
 workers: 4
 gpus: 1  # or a type, such as a100
-memory: 16GB
+memory: 16G
 walltime: 2h
 interface: null
 setup: []

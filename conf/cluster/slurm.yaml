@@ -5,7 +5,7 @@ device: auto
 partition: null
 account: null
 walltime: 1h
-memory: 4GB  # for each worker
+memory: 4G  # for each worker
 gpus: 0  # for each job: 0, 1, or a type such as a100
 interface: null
 setup: []  # shell lines that run before the worker starts
