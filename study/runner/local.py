@@ -60,7 +60,6 @@ class LocalSite(Site):
             if self.device == "gpu":
                 raise InputError(f"cluster.workers is {self.most_workers}, but there are {len(self.gpus)} GPUs.")
             self.most_workers = len(self.gpus)
-        self._last_seen = time.monotonic()
 
     def describe(self) -> str:
         unused = self._wants_gpu and not self.on_gpu and shutil.which("nvidia-smi")
@@ -87,6 +86,7 @@ class LocalSite(Site):
         )
         self.client = cleanup.enter_context(Client(self.cluster, set_as_default=False))
         cleanup.callback(self._kill_workers)
+        self._last_seen = time.monotonic()
 
     def tend(self, batches_left: int, fits_done: int) -> int:
         wanted = min(batches_left, self.most_workers)

@@ -2,6 +2,7 @@ import os
 import ssl
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pandas as pd
 import pytest
@@ -72,6 +73,18 @@ def test_the_default_respects_cores_and_memory(monkeypatch, cores, gibibytes, wo
     monkeypatch.setattr(local, "allowed_cores", lambda: cores)
     monkeypatch.setattr(local, "allowed_bytes", lambda: gibibytes * 2**30)
     assert LocalSite({**AUTOMATIC, "device": "cpu"}).most_workers == workers
+
+
+def test_the_wait_for_workers_is_timed_from_their_start(monkeypatch):
+    now = [0]
+    monkeypatch.setattr(local, "time", SimpleNamespace(monotonic=lambda: now[0]))
+    site = LocalSite({**AUTOMATIC, "device": "cpu"})
+    now[0] += 1000  # a slow laptop tries each method
+    with site:
+        assert site.tend(batches_left=0, fits_done=0) == 0
+        now[0] += 1000
+        with pytest.raises(study.StudyError, match="No local worker"):
+            site.tend(batches_left=0, fits_done=0)
 
 
 def test_a_running_scheduler_is_joined_and_left_running(toy, fitted_here):
