@@ -1,7 +1,7 @@
 """The movement parameters, their priors, and the switching random walk that they define (equations 1 to 5).
 
 The parameters have unbounded coordinates, stacked on a leading axis: the logits of the bounded ones within their
-ranges, then the logs of σx, σy and `wander`, then the slopes of any covariates. Animals vary normally in these coordinates.
+ranges, the logs of the positive ones, and the slopes of any covariates. Animals vary normally in these coordinates.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -266,8 +266,8 @@ class Walk:
         return jnp.array([*jax.scipy.special.logit(jnp.array(places)), *others])
 
     def require_within_bounds(self, named: Mapping[str, np.ndarray]) -> None:
-        for name, (low, high, *_) in self.bounded.items():
-            whole = _whole(name, named)
+        for name, bounds in self.bounded.items():
+            low, high, whole = bounds.low, bounds.high, _whole(name, named)
             if not np.all((low * whole < named[name]) & (named[name] < high * whole)):
                 ends = (f"{end * np.median(whole):.3g}" for end in (low, high))
                 given = ", given the others; state those that bound it too" * (not isinstance(whole, int))

@@ -22,7 +22,7 @@ from .result import TrackFit, joined_paths, tabulated
 from .stopping import StopRequest
 
 _WARMUP, _SAMPLES = 500, 1000
-_MOST_WORK = 1.5e9  # sweeps × (locations + fixes): five to fifteen minutes of one core
+_MOST_WORK = 6e8  # sweeps × (locations + fixes): five to twenty minutes of one core
 _SWEEP_LIMITS = 5_000, 1_000_000
 _MOST_SWEEPS_TO_COMPARE = 5_000
 

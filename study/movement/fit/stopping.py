@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from ..gibbs.apart import STOP_SIGNALS
+_STOP_SIGNALS = signal.SIGINT, signal.SIGTERM
 
 
 @dataclass
@@ -35,7 +35,7 @@ def stoppable() -> Iterator[StopRequest]:
             listener()
 
     usual = {}
-    for number in STOP_SIGNALS if threading.current_thread() is threading.main_thread() else ():
+    for number in _STOP_SIGNALS if threading.current_thread() is threading.main_thread() else ():
         if signal.getsignal(number) not in (signal.SIG_IGN, None):  # None is a handler that Python could not put back
             usual[number] = signal.signal(number, receive)
     try:

@@ -9,6 +9,7 @@ import pickle
 import signal
 import subprocess
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -20,8 +21,6 @@ from ...engines.computing import computing
 from ...errors import StudyError
 from ..tracks import Tracks
 from .engine import Gibbs, GibbsFit, Headway, HeadwayListener, Stopped
-
-STOP_SIGNALS = signal.SIGINT, signal.SIGTERM
 
 
 class SamplerProcess:
@@ -45,7 +44,10 @@ class SamplerProcess:
     def stop(self) -> None:
         """Ask for the fits as they stand. One that has reported no draws may be compiling, and is not waited for."""
         self._abandoned = not self._has_draws
-        self._child.send_signal(signal.SIGKILL if self._abandoned else signal.SIGTERM)
+        if self._abandoned:
+            self._child.kill()
+        elif self._child.stdin:
+            self._child.stdin.close()
 
 
 @contextmanager
@@ -59,39 +61,39 @@ def sampling(
     settings = {"PJRT_NPROC": "1", "JAX_PLATFORMS": "cpu", "PYTHONPATH": os.pathsep.join(sys.path)}
     settings["TF_CPP_MIN_LOG_LEVEL"] = "3"  # on a busy machine, XLA would ask for a bug report on its slow compilation
     command = [sys.executable, "-P", "-m", __name__]
-    # The child inherits the mask, which holds back a signal to the whole group until the child can handle it.
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
-    try:
-        child = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=os.environ | settings)
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-    with child:
+    # In a group of its own it is spared the terminal's Ctrl-C. The end of its input tells it to stop.
+    apart: dict[str, Any] = {"process_group": 0, "creationflags": getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0)}
+    pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(command, env=os.environ | settings, **pipes, **apart) as child:
+        assert child.stdin
         try:
-            assert child.stdin
-            with suppress(BrokenPipeError), child.stdin:  # `wait` explains a process that has died
+            with suppress(BrokenPipeError):  # `wait` explains a process that has died
                 pickle.dump((engine, target, seed, tracks, watched, options), child.stdin)
+                child.stdin.flush()
             yield SamplerProcess(child, engine.warmup)
         finally:
             child.kill()
+            with suppress(BrokenPipeError):
+                child.stdin.close()
 
 
 def _serve() -> None:
-    stops = []
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides
-    signal.signal(signal.SIGTERM, lambda number, _: stops.append(number))
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
-    parent, pipe = os.getppid(), os.fdopen(os.dup(sys.stdout.fileno()), "wb")
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # a scheduler sends it to every process, and the parent decides
+    pipe = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
     engine, target, seed, tracks, watched, options = pickle.load(sys.stdin.buffer)
+    listening = threading.Thread(target=os.read, args=(sys.stdin.fileno(), 1), daemon=True)
+    listening.start()
 
     def send(message: Any) -> None:
-        if os.getppid() != parent:
-            sys.exit(1)
-        pickle.dump(message, pipe, pickle.HIGHEST_PROTOCOL)
-        pipe.flush()
+        try:
+            pickle.dump(message, pipe, pickle.HIGHEST_PROTOCOL)
+            pipe.flush()
+        except OSError:  # the parent is gone
+            os._exit(1)
 
     def report(headway: Headway) -> None:
-        if stops or os.getppid() != parent:
+        if not listening.is_alive():
             raise Stopped
         if watched:
             send(headway)

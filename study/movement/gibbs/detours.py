@@ -14,7 +14,7 @@ _TINY = 1e-300
 
 
 class Surprise(NamedTuple):
-    """Each fix's offset from the line less what the step's earlier fixes foretold, for a tuple of columns of offsets."""
+    """Each fix's offset from the line less what the step's earlier fixes foretold, for some columns of offsets."""
 
     columns: Any
     precision: Matrix

@@ -23,7 +23,7 @@ from .chains import DRAWS_A_STRETCH, ChainRecord, Ensemble, Leg, PathDraws, cell
 from .kernel import GibbsKernel
 
 _LANES = 32  # fills a CPU's vectors, and stays in its cache
-_GROWTH = 0.5
+_GROWTH, _ROAMING_GROWTH = 0.5, 0.2  # a roaming sweep costs far more than a check
 _MOST_STRETCHES = 64  # in a record, before it is thinned
 _SHORTEST_LEG = _WARMUP_AGAIN = 2  # stretches
 _FAIR_TRIAL = 0.2  # of the sweeps allowed, before a fit can be given up
@@ -78,7 +78,7 @@ class Gibbs(Engine):
     """Blocked Gibbs sampling, for the switching movement model only.
 
     Each chain makes `warmup` sweeps and then `samples`. A fit whose parameters do not all pass R-hat and ESS runs
-    half as long again, as often as needed, up to `max_sweeps` or until that is plainly too few. If its fixes have
+    longer, as often as needed, up to `max_sweeps` or until that is plainly too few. If its fixes have
     times and some parameter creeps, it starts afresh from where it stands, with `thorough` sweeps.
     """
 
@@ -207,7 +207,8 @@ class Gibbs(Engine):
             for record in running:
                 record.thin()
             kept, thinning, room = len(groups[0][0].stretches), 2 * thinning, room // 2
-        return Leg(last.kernel, 0, min(math.ceil(_GROWTH * kept), room), thinning)
+        growth = _ROAMING_GROWTH if last.kernel.walk.roaming else _GROWTH
+        return Leg(last.kernel, 0, min(math.ceil(growth * kept), room), thinning)
 
     def _is_finished(self, fit: GibbsFit, thresholds: Thresholds) -> bool:
         """Whether it has converged, has failed, or at this rate would not reach a quarter of the ESS in time."""

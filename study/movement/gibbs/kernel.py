@@ -33,9 +33,7 @@ from .updates import (
 )
 
 _TARGET_ACCEPTANCE = 0.8
-import os
-
-_TRIES = dict(zip(("states", "detours", "paths"), map(int, os.environ.get("TR", "4,3,8").split(","))))
+_TRIES = {"states": 3, "detours": 2, "paths": 8}  # of each kind of jump, in a roaming sweep
 
 
 class GibbsState(NamedTuple):
@@ -203,15 +201,14 @@ class GibbsKernel:
         both = {"sigma_x": 0.5, "sigma_y": 0.5, "wander": -0.5}
         first, wander = both | {"size2": -1.0}, self._directions("wander")
         shape = {"sigma_x": 0.5, "sigma_y": -0.5}
-        directions = {
-            "states": [both, first, *wander, *self._directions("size", "gamma", "alpha", "slope")],
-            "detours": [*of_errors, *wander],
-            "paths": [*of_errors * 2, *wander, both, first, shape, *self._directions("size", "gamma", "theta", "rho")],
+        of_states = [both, first, *wander, *self._directions("size", "gamma", "alpha", "slope")]
+        of_paths = [*of_errors * 2, *wander * 3, both, first, shape, *self._directions("size", "gamma", "theta", "rho")]
+        moves = {
+            "states": Moves.along(self.walk, of_states, self.hierarchical),
+            "detours": Moves.along(self.walk, of_errors + wander, False, len(draw.psi)),
+            "paths": Moves.along(self.walk, of_paths, False, len(draw.psi)),
         }
-        return {
-            over: Jumps(Moves.along(self.walk, each, self.hierarchical, len(draw.psi)), _TRIES[over])
-            for over, each in directions.items()
-        }
+        return {over: Jumps(each, _TRIES[over]) for over, each in moves.items()}
 
     def _directions(self, *kinds: str) -> list[Direction]:
         units = zip(self.walk.names, self.walk.units, strict=True)
