@@ -61,7 +61,7 @@ def fit_tracks(
     out: a folder for the tables, posterior and report. Without it nothing is written.
     columns, date_order, error, crs, timezone, deployments: what the files do not show; see `read_tracks`.
     max_gap: a longer gap between fixes splits a track. By default a week, but from 5 to 28 steps.
-    max_sweeps: where to give up on chains that do not agree. By default, after about ten minutes.
+    max_sweeps: where to give up on chains that do not agree. By default, after five to twenty minutes.
     compare: also make brief fits: one that predicts held-out fixes, for `compare_fits`, and one of the other pooling.
 
     Ctrl-C stops the sampling, and gives the fit as it stands.

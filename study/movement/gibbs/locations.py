@@ -74,7 +74,7 @@ def eliminate(row_at: RowAt, shape: tuple[int, ...]) -> Elimination:
         force = row.precision @ (row.step - turn @ row.previous)
         back1, back2 = carried @ row.precision, turn.T @ row.precision
         whole_link, whole_pull, next_own = link - back1, pull + seen.pull - force, Matrix.symmetric(*next_own)
-        if seen.linked is not None and seen.earlier_precision is not None:
+        if seen.linked is not None and seen.earlier_precision is not None and seen.earlier_pull is not None:
             whole_link, next_pull = whole_link + seen.linked, next_pull + seen.earlier_pull
             next_own += Matrix.symmetric(*seen.earlier_precision)
         gain1, gain2 = whole_link @ covariance, back2 @ covariance

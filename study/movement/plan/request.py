@@ -212,8 +212,8 @@ def _problem(
         settings={},
         sizes=_sizes(levels).to_numpy(),
         pace=_PACE,
-        assumptions=f"Animals follow the model of real fits, with {walk.states} states and a step of {worded(seconds)}. "
-        "Distances are in km. "
+        assumptions=f"Animals follow the model of real fits, with {walk.states} states. "
+        f"Its step is {worded(seconds)}, and distances are in km. "
         f"Argos fixes come at random times, with {mix} mix of classes and errors scaled by psi; GPS fixes are regular. "
         f"The fix rate is of fixes received, and no tag is lost. Each data set gets a {pooling} fit.",
     )
