@@ -250,7 +250,8 @@ class Walk:
 
     def parameters_at(self, coordinates: Any) -> dict[str, Any]:
         """The named parameters. NumPy in gives NumPy out."""
-        exp, named = coordinates.__array_namespace__().exp, {}
+        exp = coordinates.__array_namespace__().exp
+        named: dict[str, Any] = {}
         places = 1 / (1 + exp(-coordinates[: len(self.bounded)]))
         for (name, bounds), place in zip(self.bounded.items(), places, strict=True):
             named[name] = (bounds.low + (bounds.high - bounds.low) * place) * _whole(name, named)

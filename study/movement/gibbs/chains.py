@@ -174,7 +174,7 @@ class Ensemble:
             return jax.tree.map(lambda *arrays: np.concatenate(arrays, axis), *parts)
 
         path = joined("path")
-        weights = self._each_field(Path(None, path.weights), partial(Grid.spread, padding=1)).weights
+        weights = jax.tree.map(partial(self.fix_grid.spread, padding=1), path.weights)
         path = self._each_field(path._replace(weights=None), Grid.spread)._replace(weights=weights)
         resumed = {"draw": joined("draw", axis=1), "path": path, "step_sizes": joined("step_sizes")}
         return resumed | ({"jump_sizes": sizes} if (sizes := joined("jump_sizes", axis=1)) else {})

@@ -203,12 +203,12 @@ class GibbsKernel:
         shape = {"sigma_x": 0.5, "sigma_y": -0.5}
         of_states = [both, first, *wander, *self._directions("size", "gamma", "alpha", "slope")]
         of_paths = [*of_errors * 2, *wander * 3, both, first, shape, *self._directions("size", "gamma", "theta", "rho")]
-        moves = {
+        kinds = {
             "states": Moves.along(self.walk, of_states, self.hierarchical),
             "detours": Moves.along(self.walk, of_errors + wander, False, len(draw.psi)),
             "paths": Moves.along(self.walk, of_paths, False, len(draw.psi)),
         }
-        return {over: Jumps(each, _TRIES[over]) for over, each in moves.items()}
+        return {over: Jumps(each, _TRIES[over]) for over, each in kinds.items()}
 
     def _directions(self, *kinds: str) -> list[Direction]:
         units = zip(self.walk.names, self.walk.units, strict=True)

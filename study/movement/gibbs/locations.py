@@ -119,7 +119,7 @@ def draw_shift(row_at: RowAt, other_at: RowAt, bars: Sequence[jax.Array], normal
 
         row, other = row_at(time), other_at(time)
         covariance = others_covariance = Matrix.symmetric(*later.covariance)
-        odds = 1.0
+        odds: Any = 1.0
         if other.sharpness is not None:
             others_covariance = other.covariance(later.precision)
             odds = jnp.sqrt(others_covariance.determinant / covariance.determinant)
