@@ -1,8 +1,9 @@
 """The movement engine beside JAGS and NumPyro's NUTS, on one core, with compilation apart.
 
-Usage: python benchmarks/movement.py [--no-peers] [--keep FOLDER] [--sizes]
+Usage: python benchmarks/movement.py [--no-peers] [--keep FOLDER] [--sizes] [--sweeps]
 The peers take about seven minutes: --keep saves their results in a folder, and uses those that are there. --sizes adds
-simulated data of other shapes. With --no-peers it needs only JAX and NumPyro. Times are of the processor.
+simulated data of other shapes, and --sweeps the cost of covariates and a third state in the model of real fits.
+With --no-peers it needs only JAX and NumPyro. Times are of the processor.
 """
 
 import argparse
@@ -23,9 +24,10 @@ import jax
 import numpy as np
 
 from study.engines.diagnostics import summarise
-from study.movement import STUDY
+from study.movement import ROAMING, STUDY
 from study.movement.argos import ARGOS
-from study.movement.studies.catalogue import METHODS
+from study.movement.studies.catalogue import METHODS, roaming
+from study.movement.tracks import Tracks
 
 PEERS = Path(__file__).parent / "peers"
 TRACKS = Path(__file__).parents[1] / "tests/data/simulated_tracks.csv"
@@ -112,11 +114,30 @@ def other_sizes():
         row(pooling, described, *figures(*measured), f"{converged:.1%}")
 
 
+def sweep_costs():
+    header("States", "Covariates", "ms a sweep")
+    data, _ = jax.device_get(jax.jit(partial(ROAMING.simulate, states=3))(jax.random.key(0)))
+    tracks = Tracks.flattened(**data)
+    for states, terms in ((2, 0), (2, 3), (3, 0), (3, 3)):
+        method = roaming("hierarchical", states).configure(priors={}, sampler={"max_sweeps": 400})
+        covariates = np.random.default_rng(0).normal(size=(len(tracks.first), terms)) if terms else None
+        marks = []
+
+        def note(headway, marks=marks):
+            marks.append((time.process_time(), headway.sweeps))
+
+        own = tracks._replace(covariates=covariates)
+        method.fitter.sample(method.target, jax.random.key(0), own, len(tracks.step_length), report=note)
+        seconds, sweeps = np.subtract(marks[-1], marks[0])
+        row(f"{states}", f"{terms}", f"{1000 * seconds / sweeps:.1f}")
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--no-peers", action="store_true")
     parser.add_argument("--keep", type=Path, metavar="FOLDER")
     parser.add_argument("--sizes", action="store_true")
+    parser.add_argument("--sweeps", action="store_true")
     arguments = parser.parse_args()
     jax.config.update("jax_platforms", "cpu")
     jax.config.update("jax_enable_x64", True)
@@ -128,3 +149,5 @@ if __name__ == "__main__":
         side_by_side([] if arguments.no_peers else available, kept)
     if arguments.sizes:
         other_sizes()
+    if arguments.sweeps:
+        sweep_costs()

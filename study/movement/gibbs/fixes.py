@@ -97,16 +97,6 @@ def error_variances(layout: Layout, fixes: Fixes, psi: Any, weights: Vector | No
     return jax.tree.map(lambda each, weight: each**2 / weight, scale, weights or Vector(1.0, 1.0))
 
 
-def draw_weights(key: jax.Array, df: Vector, errors: Vector, weights: Vector) -> Vector:
-    """The weights given the standardised errors."""
-
-    def draw(key: jax.Array, df: jax.Array, error: jax.Array, weight: jax.Array) -> jax.Array:
-        variate, accepted = propose_gamma(key, (df + 1) / 2)
-        return jnp.where(accepted & jnp.isfinite(df), 2 * variate / (df + (error**2).astype(df.dtype)), weight)
-
-    return jax.tree.map(draw, Vector(*jax.random.split(key)), df, errors, weights)
-
-
 def gather_evidence(
     layout: Layout, fixes: Fixes, offsets: Vector, variances: Vector, diffusion: Any = None
 ) -> Evidence:

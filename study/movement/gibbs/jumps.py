@@ -57,6 +57,28 @@ class Jumps(NamedTuple):
         return jnp.full((len(self.moves.own), *steps.shape), np.log(_FIRST_SIZE), float) - jnp.log(steps.mean()) / 4
 
 
+def jumps_for(walk: Walk, hierarchical: bool, used: Iterable[str], multipliers: int) -> dict[str, Jumps]:
+    """By what their likelihood leaves out. Of the `multipliers`, only those `used` by some fix are worth a jump."""
+
+    def each(*kinds: str) -> list[Direction]:
+        return [{name: unit} for name, unit in zip(walk.names, walk.units, strict=True) if name.startswith(kinds)]
+
+    of_errors: list[Direction] = [{name: 1} for name in used]
+    if not walk.roaming:
+        moves = Moves.along(walk, each("gamma", "theta", "rho", "sigma") + of_errors, False, multipliers)
+        return {"paths": Jumps(moves, len(moves.own))}
+    # The noise of all the states, and of the first alone, with the same diffusion.
+    both = {"sigma_x": 0.5, "sigma_y": 0.5, "wander": -0.5}
+    first, shape, wander = both | {"size2": -1.0}, {"sigma_x": 0.5, "sigma_y": -0.5}, each("wander")
+    of_states = [both, first, *wander, *each("size", "gamma", "alpha", "slope")]
+    of_paths = [*of_errors * 2, *wander * 3, both, first, shape, *each("size", "gamma", "theta", "rho")]
+    return {
+        "states": Jumps(Moves.along(walk, of_states, hierarchical), 3),
+        "detours": Jumps(Moves.along(walk, of_errors + wander, False, multipliers), 2),
+        "paths": Jumps(Moves.along(walk, of_paths, False, multipliers), 8),
+    }
+
+
 def jump(
     key: jax.Array,
     draw: Draw,

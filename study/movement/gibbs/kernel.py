@@ -8,13 +8,13 @@ import jax
 import jax.numpy as jnp
 
 from ...engines.splitmix import fast_key
-from ..plane import Vector
 from ..process import PAPER, MovementPriors, Process, Walk, Weights, chosen
 from ..states import filter_states, smooth_states
 from ..steps import Steps, one_before
-from .fixes import draw_gamma, draw_weights, multipliers_of, off_line, propose_gamma, standardised, summed_by
-from .jumps import Direction, Jumps, Moves, jump
-from .layout import Fixes, Layout
+from .errors import draw_errors
+from .fixes import draw_gamma
+from .jumps import Jumps, jump, jumps_for
+from .layout import Layout
 from .path import Hidden, Path, processes, redraw, without_detours, without_path
 from .updates import (
     LONGEST_STEP,
@@ -22,7 +22,6 @@ from .updates import (
     Draw,
     Population,
     Sums,
-    accept,
     draw_population,
     hamiltonian_move,
     information,
@@ -33,7 +32,6 @@ from .updates import (
 )
 
 _TARGET_ACCEPTANCE = 0.8
-_TRIES = {"states": 3, "detours": 2, "paths": 8}  # of each kind of jump, in a roaming sweep
 
 
 class GibbsState(NamedTuple):
@@ -44,6 +42,7 @@ class GibbsState(NamedTuple):
     step_sizes: tuple[Any, ...]
     """Of the Hamiltonian moves: that of the coordinates, then that of the population if there is one"""
     jump_sizes: dict[str, Any]
+    """Their logs, for each of `jumps_for`"""
     warmup_left: Any
     """(fit, 1, 1)"""
     key: Any
@@ -93,9 +92,8 @@ class GibbsKernel:
 
     def sample(self, state: GibbsState, layout: Layout) -> GibbsState:
         """One sweep: the states, the parameters, the error weights with ψ, and the path."""
-        key, state_key, parameter_key, fix_key, path_key, weight_key, due_key, *jump_keys = jax.random.split(
-            state.key, 10
-        )
+        keys = jax.random.split(state.key, 10)
+        key, state_key, parameter_key, fix_key, path_key, weight_key, due_key, *jump_keys = keys
         steps, tails = state.path.steps(layout), self.priors.tails
         if self.walk.roaming:
             state = self._jump(jump_keys[0], state, layout, "states", partial(self._over_states, layout, steps))
@@ -109,7 +107,8 @@ class GibbsKernel:
         sums = sums_of(self.walk, layout, steps, hidden)
         state = self._update_parameters(parameter_key, state, layout, sums, steps, states)
         if layout.fixes is not None:
-            state = self._update_errors(fix_key, state, layout, layout.fixes)
+            weights, psi = draw_errors(fix_key, layout, state.path, state.draw.psi, self._prior(layout))
+            state = state._replace(draw=state.draw._replace(psi=psi), path=state.path._replace(weights=weights))
             given = self.walk, layout, state.path, hidden, sums
             if self.walk.roaming:
                 state = self._jump(jump_keys[1], state, layout, "detours", partial(without_detours, *given))
@@ -155,25 +154,6 @@ class GibbsKernel:
         )
         return state._replace(draw=Draw(coordinates, population, psi), step_sizes=sizes)
 
-    def _update_errors(self, key: jax.Array, state: GibbsState, layout: Layout, fixes: Fixes) -> GibbsState:
-        weight_key, psi_key = jax.random.split(key)
-        psi, path = state.draw.psi, state.path
-        errors, weights = off_line(layout, fixes, path.locations), path.weights
-        errors = standardised(fixes, errors if path.detours is None else errors - path.detours)
-        if fixes.df is not None and weights is not None:
-            scaled = errors if psi is None else jax.tree.map(jnp.divide, errors, multipliers_of(layout, fixes, psi))
-            weights = draw_weights(weight_key, fixes.df, scaled, weights)
-        if psi is not None:
-            squares = jax.tree.map(
-                lambda error, weight, group: summed_by(layout, weight * error**2, group, len(fixes.count)),
-                *(errors, weights or Vector(1.0, 1.0), fixes.group),
-            )
-            count = jnp.repeat(fixes.count * 1.0, layout.chains, axis=1).reshape(psi.shape)
-            psi = _draw_multipliers(
-                psi_key, psi, (squares.x + squares.y).reshape(psi.shape), count, self._prior(layout)
-            )
-        return state._replace(draw=state.draw._replace(psi=psi), path=path._replace(weights=weights))
-
     def _over_states(self, layout: Layout, steps: Steps, draw: Draw) -> jax.Array:
         """The likelihood with the states and the steps' weights summed out."""
         own = processes(self.walk, layout, draw.coordinates)
@@ -190,29 +170,7 @@ class GibbsKernel:
         return state._replace(draw=draw, jump_sizes=state.jump_sizes | {over: sizes})
 
     def _jumps(self, draw: Draw) -> dict[str, Jumps]:
-        """By what their likelihood leaves out."""
-        if not self.thorough:
-            return {}
-        of_errors: list[Direction] = [{name: 1} for name in self.multipliers]
-        if not self.walk.roaming:
-            moves = Moves.along(self.walk, self._directions("gamma", "theta", "rho", "sigma") + of_errors, False, 1)
-            return {"paths": Jumps(moves, len(moves.own))}
-        # The noise of all the states, and of the first alone, with the same diffusion.
-        both = {"sigma_x": 0.5, "sigma_y": 0.5, "wander": -0.5}
-        first, wander = both | {"size2": -1.0}, self._directions("wander")
-        shape = {"sigma_x": 0.5, "sigma_y": -0.5}
-        of_states = [both, first, *wander, *self._directions("size", "gamma", "alpha", "slope")]
-        of_paths = [*of_errors * 2, *wander * 3, both, first, shape, *self._directions("size", "gamma", "theta", "rho")]
-        kinds = {
-            "states": Moves.along(self.walk, of_states, self.hierarchical),
-            "detours": Moves.along(self.walk, of_errors + wander, False, len(draw.psi)),
-            "paths": Moves.along(self.walk, of_paths, False, len(draw.psi)),
-        }
-        return {over: Jumps(each, _TRIES[over]) for over, each in kinds.items()}
-
-    def _directions(self, *kinds: str) -> list[Direction]:
-        units = zip(self.walk.names, self.walk.units, strict=True)
-        return [{name: unit} for name, unit in units if name.startswith(kinds)]
+        return jumps_for(self.walk, self.hierarchical, self.multipliers, len(draw.psi)) if self.thorough else {}
 
     def _pooled(self, values: jax.Array) -> jax.Array:
         """Summed over the members of a fit that share their parameters."""
@@ -252,19 +210,3 @@ def _tilt(walk: Walk, layout: Layout, coordinates: jax.Array, steps: Steps, stat
     tilts = chosen(before, process.tilts(steps.covariates))
     total = sum(chance * jnp.exp(tilt) for chance, tilt in zip(chosen(before, process.switching), tilts, strict=True))
     return layout.by_fit(layout.total(jnp.where(steps.depth > 1, chosen(states, tilts) - jnp.log(total), 0)))
-
-
-def _draw_multipliers(
-    key: jax.Array, psi: jax.Array, squares: jax.Array, count: jax.Array, prior: CoordinatePrior
-) -> jax.Array:
-    """Proposed from the likelihood of the errors or, where there are too few for that, from the prior."""
-    gamma_key, normal_key, accept_key = jax.random.split(key, 3)
-    few, (variate, valid) = count < 2, propose_gamma(gamma_key, jnp.maximum(count / 2, 1))
-    from_prior = jnp.exp(prior.priors.log_psi_sd * jax.random.normal(normal_key, psi.shape))
-    proposal = jnp.where(few, from_prior, jnp.sqrt(squares / (2 * variate)))
-
-    def log_weight(at: jax.Array) -> jax.Array:
-        return jnp.where(few, -count * jnp.log(at) - squares / (2 * at**2), prior.of_multipliers(at))
-
-    valid &= proposal > prior.priors.psi_floor
-    return jnp.where(valid & accept(accept_key, log_weight(proposal) - log_weight(psi)), proposal, psi)
