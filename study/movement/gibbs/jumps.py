@@ -13,6 +13,7 @@ import numpy as np
 
 from ..process import Walk
 from ..tracks import MULTIPLIERS
+from .layout import Layout
 from .updates import CoordinatePrior, Draw, Population, accept, is_sound
 
 _FIRST_SIZE, _LONGEST, _SCATTER = 2.0, 4.0, 0.15
@@ -57,8 +58,11 @@ class Jumps(NamedTuple):
         return jnp.full((len(self.moves.own), *steps.shape), np.log(_FIRST_SIZE), float) - jnp.log(steps.mean()) / 4
 
 
-def jumps_for(walk: Walk, hierarchical: bool, used: Iterable[str], multipliers: int) -> dict[str, Jumps]:
-    """By what their likelihood leaves out. Of the `multipliers`, only those `used` by some fix are worth a jump."""
+def jumps_for(walk: Walk, hierarchical: bool, used: Iterable[str], layout: Layout) -> dict[str, Jumps]:
+    """By what their likelihood leaves out. Only the multipliers that are `used` by some fix are worth a jump."""
+    assert layout.fixes is not None
+    multipliers = len(layout.fixes.count) // len(layout.log_step)
+    fixes_a_step = layout.fixes.share.size // layout.depth.size
 
     def each(*kinds: str) -> list[Direction]:
         return [{name: unit} for name, unit in zip(walk.names, walk.units, strict=True) if name.startswith(kinds)]
@@ -73,7 +77,8 @@ def jumps_for(walk: Walk, hierarchical: bool, used: Iterable[str], multipliers: 
     of_states = [both, first, *wander, *each("size", "gamma", "alpha", "slope")]
     of_paths = [*of_errors * 2, *wander * 3, both, first, shape, *each("size", "gamma", "theta", "rho")]
     return {
-        "states": Jumps(Moves.along(walk, of_states, hierarchical), 3),
+        # These cost little beside the work on dense fixes.
+        "states": Jumps(Moves.along(walk, of_states, hierarchical), max(3, fixes_a_step - 4)),
         "detours": Jumps(Moves.along(walk, of_errors + wander, False, multipliers), 2),
         "paths": Jumps(Moves.along(walk, of_paths, False, multipliers), 8),
     }

@@ -86,7 +86,7 @@ class GibbsKernel:
             path = path._replace(detours=detours, detour_squares=squares, states=zeros, diffusion=diffusion)
         step_sizes = tuple(jnp.full(shape, LONGEST_STEP / 2, float) for shape in sizes)
         steps = layout.by_fit(layout.total(layout.depth > 0))
-        jump_sizes = {name: jumps.first_sizes(steps) for name, jumps in self._jumps(draw).items()}
+        jump_sizes = {name: jumps.first_sizes(steps) for name, jumps in self._jumps(layout).items()}
         chances = [zeros] * (self.walk.states - 1)
         return GibbsState(draw, path, chances, step_sizes, jump_sizes, jnp.full(log_step.shape, warmup, int), key)
 
@@ -165,12 +165,12 @@ class GibbsKernel:
 
     def _jump(self, key: jax.Array, state: GibbsState, layout: Layout, over: str, likelihood: Any) -> GibbsState:
         """What the likelihood leaves out must be drawn next."""
-        jumps, gain = self._jumps(state.draw)[over], 4 * _gain(state)
+        jumps, gain = self._jumps(layout)[over], 4 * _gain(state)
         draw, sizes = jump(key, state.draw, jumps, state.jump_sizes[over], gain, likelihood, self._prior(layout))
         return state._replace(draw=draw, jump_sizes=state.jump_sizes | {over: sizes})
 
-    def _jumps(self, draw: Draw) -> dict[str, Jumps]:
-        return jumps_for(self.walk, self.hierarchical, self.multipliers, len(draw.psi)) if self.thorough else {}
+    def _jumps(self, layout: Layout) -> dict[str, Jumps]:
+        return jumps_for(self.walk, self.hierarchical, self.multipliers, layout) if self.thorough else {}
 
     def _pooled(self, values: jax.Array) -> jax.Array:
         """Summed over the members of a fit that share their parameters."""
