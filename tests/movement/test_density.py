@@ -13,8 +13,8 @@ from scipy.special import logsumexp, softmax
 
 from study.movement.gibbs.fixes import draw_gamma, propose_gamma
 from study.movement.gibbs.kernel import sums_of
-from study.movement.gibbs.layout import pack
 from study.movement.gibbs.locations import draw_shift
+from study.movement.gibbs.packing import pack
 from study.movement.gibbs.path import Hidden, Path, conditional, redraw, without_detours, without_path
 from study.movement.gibbs.updates import Draw
 from study.movement.model import Switching

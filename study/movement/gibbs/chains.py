@@ -16,7 +16,8 @@ from ...engines.accelerator import on_accelerator, on_cpu, padded_width
 from ...engines.lanes import FOR_CPU, lanes_for, shapes_of
 from ..tracks import Tracks
 from .kernel import GibbsKernel, GibbsState
-from .layout import Grid, Layout, pack
+from .layout import Layout
+from .packing import Grid, pack
 from .path import Path
 from .updates import Draw
 
