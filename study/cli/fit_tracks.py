@@ -36,6 +36,7 @@ def main(arguments: Namespace) -> int:
     options = vars(arguments).copy()
     options["columns"] = pairs_from(options.pop("column"), "--column ROLE=NAME")
     options["at_columns"] = pairs_from(options.pop("at_column"), "--at-column ROLE=NAME")
+    options["priors"] = priors_from(options.pop("prior"))
     if options.pop("dry_run"):
         return _dry_run(options)
     if missing := [f"--{name}" for name in ("step", "out") if options[name] is None]:
@@ -43,7 +44,6 @@ def main(arguments: Namespace) -> int:
 
     from ..movement.fit.request import fit_tracks
 
-    options["priors"] = priors_from(options.pop("prior"))
     options["compare"] = not options.pop("no_compare")
     fit = fit_tracks(options.pop("files"), **options)
     _summarise(fit)
@@ -72,13 +72,11 @@ def _summarise(fit: TrackTables) -> None:
 
 
 def _dry_run(options: dict[str, Any]) -> int:
-    from ..io.arguments import checked
     from ..movement.fit.posing import pose
-    from ..movement.fit.request import read_inputs
+    from ..movement.fit.request import checked_model, read_inputs
     from ..movement.fit.schedule import step_and_gap
-    from ..movement.model import Pooling
 
-    pooling = options["pooling"] and checked("pooling", options["pooling"], Pooling)
+    pooling = checked_model(options["pooling"], options["states"], options["priors"])
     wanted = {name: options[name] for name in ("switching", "at", "at_columns", *_READING)}
     data, formula, moments = read_inputs(options["files"], **wanted)
     print(data, flush=True)

@@ -59,6 +59,7 @@ def test_the_deployments_give_each_animals_covariates():
     ("text", "columns", "options", "cause"),
     [
         ("dpeth", {"depth": HOURS}, {}, "Unknown covariate 'dpeth'. Did you mean 'depth'"),
+        ("sin(2 * solar_time)", {}, {}, "does not repeat from day to day"),
         ("solartime", {}, {}, "Did you mean 'solar_time'"),
         ("depth", {"depth": 5}, {}, "depth is the same in every fix"),
         ("depth", {"depth": ""}, {}, "depth is empty"),

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from study.engines.diagnostics import Thresholds
-from study.movement import STUDY
+from study.movement import ROAMING, STUDY
 from study.movement.studies.catalogue import METHODS
 from study.movement.tracks import Tracks
 
@@ -92,6 +92,14 @@ def test_psi_converges_though_precise_fixes_on_the_grid_say_little_about_it():
     assert fit.state.converged.all() and fit.sweeps < 3000
     # Below about 10, every ψ fits alike, so the posterior is the prior there.
     assert np.mean(np.log(fit.draws["psi"]) < -1.5) == pytest.approx(0.17, abs=0.05)
+
+
+@pytest.mark.slow
+def test_a_roaming_fit_converges_though_gps_fixes_fall_on_its_locations():
+    data, _ = jax.device_get(jax.jit(partial(ROAMING.simulate, n_tracks=2, error="gps", fixes_per_step=1))(KEYS[0]))
+    method, tracks = ROAMING.methods["joint"], Tracks.flattened(**data)
+    (fit,) = method.fitter.sample(method.target, KEYS[0], tracks, 2, thresholds=Thresholds(1.01, 400))
+    assert fit.status == "ok" and fit.sweeps < 6000
 
 
 @pytest.mark.slow

@@ -83,6 +83,7 @@ def test_a_track_moved_across_the_dateline_has_the_same_states(out, west):
     moved = fixes.assign(lon=(fixes["lon"] + 110 - west) % 360 + west)
     fit = study.fit_tracks(moved, "6h", compare=False, quiet=True)
     assert np.sqrt(np.mean((fit.states["state"] - states["state"]) ** 2)) < 0.03  # two runs of ESS 400 allow 0.035
+    assert abs(fit.paths["lon"].median("draw").values - fit.states["lon"]).max() < 0.1
     assert fit.states["lon"].between(west, west + 360).all()
     assert ((fit.states["lon"] - states["lon"] - 110 + 180) % 360 - 180).abs().max() < 0.03
 

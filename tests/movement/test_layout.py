@@ -37,5 +37,5 @@ def test_each_steps_fixes_run_down_one_column_to_the_end_of_its_tier(counts, rep
     np.testing.assert_array_equal(tiers[rows] * grid.shape[1] + columns, places[later])
     last = np.diff(later, append=-1) != 0
     assert (np.diff(rows)[~last[:-1]] == 1).all()
-    assert (np.append(tiers, -1)[rows[last] + 1] != tiers[rows[last]]).all()
+    assert (np.array([*tiers, -1])[rows[last] + 1] != tiers[rows[last]]).all()
     assert np.prod(grid.shape) <= 1.125 * len(later)

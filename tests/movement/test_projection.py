@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from pyproj import Geod
 
-from study.movement.data.projection import Projection, nearest_turn
+from study.movement.data.projection import Projection, nearest_turn, plane_through
 from study.movement.reader import read_tracks
 
 EARTH = Geod(ellps="WGS84")
@@ -116,3 +116,11 @@ def test_a_track_too_wide_for_a_map_is_not_cut_and_gets_a_note_with_the_true_dis
     worst = np.expm1(abs(np.log(stretch(data.fixes))).max())
     assert data.projection.stretch == pytest.approx(worst, abs=0.03)
     assert f"x and y distort lengths by up to {data.projection.stretch:.0%}" in data.notes[0]
+
+
+def test_y_points_north_in_the_middle_of_a_long_migration():
+    lon, lat = np.array(EARTH.npts(-160, 60, 175, -38, 101)).T
+    plane, _ = plane_through(lon, lat)
+    assert "Mercator" in plane.name
+    x, y = plane(lon[50] + np.array([0, 0.01, 0]), lat[50] + np.array([0, 0, 0.01]))
+    np.testing.assert_allclose([x[1:] - x[0], y[1:] - y[0]], [[1.09, 0], [0, 1.11]], atol=0.02)

@@ -101,5 +101,5 @@ def _check_width(widths: dict[str, int]) -> None:
         widest = max(widths, key=widths.__getitem__)
         raise InputError(
             f"The formula has over {MOST_COEFFICIENTS} coefficients, {widths[widest]:,} of them for {widest}. "
-            "Labels with many levels belong in a random intercept, (1|column)."
+            "Merge some levels or, in a model of counts, make them a random intercept, (1|column)."
         )

@@ -41,14 +41,17 @@ class Plane:
     definition: str
     on_sphere: bool = False
     """A projection of the sphere stays conformal on the Earth, to 1 in 10⁴, if it is given geocentric latitudes."""
+    turn: float = 0.0
+    """Anticlockwise, in radians"""
 
     def __call__(self, lon: Any, lat: Any) -> tuple[np.ndarray, np.ndarray]:
         lat = _tilted(lat, 1 - EARTH.es) if self.on_sphere else lat
         x, y = Proj(self.definition)(np.asarray(lon, float), np.asarray(lat, float))
-        return x / 1000, y / 1000
+        return _turned(x / 1000, y / 1000, self.turn)
 
     def to_lonlat(self, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        lon, lat = Proj(self.definition)(1000 * np.asarray(x, float), 1000 * np.asarray(y, float), inverse=True)
+        x, y = _turned(np.asarray(x, float), np.asarray(y, float), -self.turn)
+        lon, lat = Proj(self.definition)(1000 * x, 1000 * y, inverse=True)
         return lon, _tilted(lat, 1 / (1 - EARTH.es)) if self.on_sphere else lat
 
     @np.errstate(invalid="ignore")  # the far side of the globe may project to infinity
@@ -194,7 +197,14 @@ def _candidates(places: np.ndarray) -> Iterator[tuple[Plane, np.ndarray]]:
     else:
         middle = nearest_turn(along[gaps.argmax()] + gaps.max() / 2 + 180)
         name = f"oblique Mercator through {_named(centre)}"
-        yield Plane(name, f"{tilted} +o_lon_p={-middle:.8f}", on_sphere=True), pole
+        plane = Plane(name, f"{tilted} +o_lon_p={-middle:.8f}", on_sphere=True)
+        north = plane.local_frame(*plane.to_lonlat(np.zeros(1), np.zeros(1)))[3].item()
+        yield replace(plane, turn=np.pi / 2 - north), pole
+
+
+@np.errstate(invalid="ignore")  # the far side of the globe may project to infinity
+def _turned(x: Any, y: Any, angle: float) -> tuple[np.ndarray, np.ndarray]:
+    return (x * np.cos(angle) - y * np.sin(angle), x * np.sin(angle) + y * np.cos(angle)) if angle else (x, y)
 
 
 def _stereographic(centre: np.ndarray) -> Plane:

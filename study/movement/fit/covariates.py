@@ -11,6 +11,7 @@ from ...io.durations import SECONDS, worded
 from ...io.wording import some_of
 from ...mixed.formula import CONSTANTS, Covariates, Formula, Term
 from ...mixed.formula.syntax import Expression, sides
+from ...mixed.formula.values import value_of
 from ..data.covariates import MARK, SOLAR_TIME, Wanted
 from .schedule import Schedule, matched
 
@@ -133,6 +134,14 @@ def _daily(part: Expression) -> Expression:
     """With sin(solar_time) and cos(solar_time) going round once a day. In radians they would do so in 6.28 hours."""
     if part.function in ("sin", "cos") and part.arguments == (Expression(SOLAR_TIME),):
         return replace(part, arguments=(sides(f"~ {SOLAR_TIME} * {2 * np.pi / 24}")[1],))
+    if part.function in ("sin", "cos") and set(part.columns) - set(CONSTANTS) == {SOLAR_TIME}:
+        hours = pd.DataFrame({**CONSTANTS, SOLAR_TIME: [5.0, 29.0, 17.0, 41.0]})
+        values = np.asarray(value_of(part, hours, hours), float)
+        if not np.allclose(values[::2], values[1::2], atol=0.05):
+            raise InputError(
+                f"{part.text} does not repeat from day to day, since {SOLAR_TIME} is in hours there. For a cycle "
+                f"twice a day, write {part.function}(4 * pi * {SOLAR_TIME} / 24)."
+            )
     return replace(part, arguments=tuple(map(_daily, part.arguments)))
 
 

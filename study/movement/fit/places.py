@@ -108,9 +108,10 @@ def _summarised(
         with np.errstate(invalid="ignore"):  # an animal on which the sampler broke down
             lon, lat = projection.to_lonlat(x, y, ids[rows])
             lons, lats = projection.to_lonlat(draws[:, 0], draws[:, 1], ids[rows])
-            east, north = summarise_path(nearest_turn(lons - lon[:, None])), summarise_path(lats)
+            eastward = nearest_turn(lons - lon[:, None])  # so that draws do not fall on both sides of the dateline
+            east, north = summarise_path(eastward), summarise_path(lats)
         places[rows] = np.column_stack([lon, lat, lon + east.lower, lon + east.upper, north.lower, north.upper, x, y])
-        degrees[:, rows] = lons[:, kept], lats[:, kept]
+        degrees[:, rows] = lon[:, None] + eastward[:, kept], lats[:, kept]
     table = labels[["id", "date"]].join(pd.DataFrame(places, columns=[*_IN_DEGREES, "x", "y"]))
     table["state"] = 1 + chances @ np.arange(chances.shape[1])
     table[_chance_names(chances)] = chances.astype(float)

@@ -66,8 +66,7 @@ def fit_tracks(
 
     Ctrl-C stops the sampling, and gives the fit as it stands.
     """
-    pooling = pooling and checked("pooling", pooling, Pooling)
-    states, seed = checked("states", states, Literal[2, 3]), checked("seed", seed, Seed)
+    pooling, seed = checked_model(pooling, states, priors), checked("seed", seed, Seed)
     if max_sweeps is not None:
         max_sweeps = checked("max_sweeps", max_sweeps, Annotated[int, Range(at_least=100, at_most=10**8)])
     seconds, gap = step_and_gap(step, max_gap)
@@ -77,7 +76,7 @@ def fit_tracks(
     for line in (*data.reading, *data.notes):
         console.print(line)
     posed = pose(data, seconds, gap, pooling, formula, moments)
-    target = roaming(posed.pooling, states).configure(priors=priors or {}, sampler={}).target
+    target = roaming(posed.pooling, int(states)).configure(priors=priors or {}, sampler={}).target
     schedule = posed.schedule
     named = *data.fixes["file"].unique(), *data.left_out["file"].unique(), deployments, at
     inputs = [Path(name).absolute() for name in named if isinstance(name, str | os.PathLike)]
@@ -106,6 +105,12 @@ def fit_tracks(
     if stop.received == signal.SIGTERM:  # a program that was told to end must not go on to its next fit
         raise StudyError(f"Terminated. What the fit had is in {folder}." if folder else "Terminated.")
     return result
+
+
+def checked_model(pooling: Pooling | None, states: int, priors: Mapping[str, float] | None) -> Pooling | None:
+    """Refuse a model that does not exist, before any file is read. Gives the pooling."""
+    roaming("joint", checked("states", states, Literal[2, 3])).configure(priors=priors or {}, sampler={})
+    return pooling and checked("pooling", pooling, Pooling)
 
 
 def read_inputs(

@@ -192,10 +192,11 @@ def _not_converged(model: Switching, fits: list[GibbsFit], ids: np.ndarray, stop
     )
     if stopped:
         return f"{verdict} It was stopped before it had finished."
+    slowest = " of ".join(filter(None, rows.sort_values("ess").iloc[0, :2]))
     return (
-        f"{verdict} The slowest is {' of '.join(filter(None, rows.sort_values('ess').iloc[0, :2]))}. If the report "
-        "shows chains at different levels, the fixes allow more than one path: check that track for wild fixes, try a "
-        "longer --step, or leave it out. Otherwise raise --max-sweeps."
+        f"{verdict} The slowest is {slowest}. A fit stops at --max-sweeps, or sooner if that is plainly too few: "
+        "raise it. If the report shows chains at different levels, the fixes allow more than one path, so also check "
+        "that track for wild fixes, or try --pooling joint."
     )
 
 

@@ -14,7 +14,8 @@ from .layout import Fixes, Layout
 _BLOCK = 16
 _COLUMN_COUNTS = (1, 2, 4, 6, 8, 10, 12, 16)  # even numbers of four chains fill the vectors
 _MOST_COLUMNS_OF_FIXES = 8
-_LEAST_OPENNESS = 0.06
+_LEAST_OPENNESS, _OPENNESS_IF_TIED = 0.06, 0.5
+_PUNCTUAL = 0.005  # of a step
 _WINDOWS = (5, 3, 9, 15)  # of the running medians that roaming chains start from
 _ROW_COST = 1.5  # the fixed cost of a row, in columns
 
@@ -71,10 +72,16 @@ def pack(tracks: Tracks, members: int, chains: int, roaming: bool = False) -> tu
     fixes, of_fixes = (None, grid) if tracks.scale is None else _packed_fixes(tracks, grid, chains, roaming)
     owner = grid.spread(tracks.animal[:, None])[:: grid.block].astype(np.int32)
     depth = lanes(tracks.depth().astype(np.int32), -1)
-    # Integrating the path out helps as far as the fixes leave it free.
-    empty = 1 - len(np.unique(tracks.interpolation()[0])) / len(tracks.first)
-    openness = np.float64(max(empty**3, _LEAST_OPENNESS) if roaming else 1)
+    openness = np.float64(_openness(tracks) if roaming else 1)
     return Layout(start, depth, of_steps, owner, np.log(tracks.step_length), fixes, openness, members), grid, of_fixes
+
+
+def _openness(tracks: Tracks) -> float:
+    """Integrating the path out helps where steps have no fix, and where a fix at a location ties ψ to the path."""
+    later, share = tracks.interpolation()
+    punctual = np.minimum(share, 1 - share) < _PUNCTUAL
+    filled, tied = (len(np.unique(each)) / len(tracks.first) for each in (later, np.round(tracks.time[punctual])))
+    return max((1 - filled) ** 3, _OPENNESS_IF_TIED * tied**3, _LEAST_OPENNESS)
 
 
 def in_tiers(later: np.ndarray, locations: int) -> tuple[Grid, np.ndarray, np.ndarray]:

@@ -103,6 +103,10 @@ def plan_movement(
     require_options(options, aims, TrackEfforts, Running)
     aim = aim_of(aims, options)
     known, tracking, walk = _known(pilot, step, states, values or {})
+    if parameter and parameter not in walk.names and tracking.terms:
+        raise InputError(
+            f"Unknown parameter '{parameter}'. Choose from: {', '.join(walk.names)}. {_of_terms(tracking)}"
+        )
     if parameter:
         require_known(parameter, walk.names, "parameter")
     if bool(parameter) == isinstance(aim, StateRmse):
@@ -187,17 +191,15 @@ def _levels(efforts: pd.DataFrame, seconds: int) -> pd.DataFrame:
 def _problem(
     aim: Aim, parameter: str | None, pilot: Pilot, choices: Choices, tracking: Tracking, walk: Walk
 ) -> Problem:
-    seconds, shares, _, terms = tracking
+    seconds, shares = tracking.step, tracking.shares
     pooling: Pooling = "hierarchical" if pilot.values["variation"] else "joint"
     prefix = "population_" * (pooling == "hierarchical")
     if prefix and choices.efforts["animals"].min() < 2:
         raise InputError("Variation among animals needs at least 2 --animals.")
     if parameter and not prefix:
         pilot = replace(pilot, notes=[*pilot.notes, _ALL_ALIKE])
-    if terms:
-        listing = ", ".join(f"{number} is {term}" for number, term in enumerate(terms, 1))
-        note = f"Slopes are for one SD of each term, numbered thus: {listing}. The terms are simulated as unrelated."
-        pilot = replace(pilot, notes=[*pilot.notes, note])
+    if tracking.terms:
+        pilot = replace(pilot, notes=[*pilot.notes, f"{_of_terms(tracking)} The terms are simulated as unrelated."])
     levels = _levels(choices.efforts, seconds)
     of_parameter = dict.fromkeys((Rmse, Bias, IntervalWidth), f"{prefix}{parameter}") if parameter else {}
     mix = "the usual" if shares == USUAL_SHARES else "the pilot's"
@@ -217,6 +219,11 @@ def _problem(
         f"Argos fixes come at random times, with {mix} mix of classes and errors scaled by psi; GPS fixes are regular. "
         f"The fix rate is of fixes received, and no tag is lost. Each data set gets a {pooling} fit.",
     )
+
+
+def _of_terms(tracking: Tracking) -> str:
+    listing = ", ".join(f"{number} is {term}" for number, term in enumerate(tracking.terms, 1))
+    return f"slope12_1 is the effect of one SD of term 1 on the switch from state 1 to 2, where term {listing}."
 
 
 def _in_words(animals: int, days: float, fixes_per_day: float, tag: str) -> str:
