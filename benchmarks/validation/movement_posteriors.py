@@ -18,7 +18,10 @@ LEVELS = {"n_tracks": 3, "n_locations": 25, "variation": 0.5, "error": "gps", "g
 
 
 def compare(pooling, times, *, draws=1000, thorough=False, **levels):
-    """For each value: the difference of posterior means in Monte Carlo SEs, and the ratio of posterior SDs."""
+    """For each value: the difference of posterior means in Monte Carlo SEs, and the ratio of posterior SDs.
+
+    For the states: their RMS difference, and the RMS of NUTS's own Monte Carlo SEs.
+    """
     study, own = (ROAMING, {"states": 3, "slope": 1.0}) if times == "roaming" else (STUDY, {"fix_times": times})
     data, _ = jax.jit(partial(study.simulate, **LEVELS | own | levels))(jax.random.key(0))
     group, keys = {name: np.asarray(values)[None] for name, values in data.items()}, jax.random.key(1)[None]
@@ -36,7 +39,7 @@ def compare(pooling, times, *, draws=1000, thorough=False, **levels):
         z = (ours.estimate - theirs.estimate) / np.sqrt(ours.sd**2 / ours.ess + theirs.sd**2 / theirs.ess)
         columns = {"z": z, "sd_ratio": ours.sd / theirs.sd, "nuts_ess": theirs.ess, "nuts_ok": theirs.converged}
         rows.append(pd.DataFrame({label: np.ravel(values) for label, values in columns.items()}).assign(quantity=name))
-    return pd.concat(rows).set_index("quantity"), state_rms
+    return pd.concat(rows).set_index("quantity"), state_rms, np.sqrt(np.mean(nuts["state"].sd ** 2 / nuts["state"].ess))
 
 
 if __name__ == "__main__":
@@ -47,6 +50,6 @@ if __name__ == "__main__":
     parser.add_argument("--thorough", action="store_true")
     options = parser.parse_args()
     with computing():
-        table, state_rms = compare(options.pooling, options.times, thorough=options.thorough, error=options.error)
+        table, state_rms, _ = compare(options.pooling, options.times, thorough=options.thorough, error=options.error)
     print(table.round(2).to_string())
     print(f"RMS of z: {np.sqrt(np.mean(table['z'] ** 2)):.2f}. States differ by {state_rms:.4f} RMS.")

@@ -105,7 +105,7 @@ def test_a_roaming_fit_converges_though_gps_fixes_fall_on_its_locations():
 @pytest.mark.slow
 def test_gibbs_agrees_with_nuts_on_the_fullest_model(script):
     compare = script("validation/movement_posteriors")["compare"]
-    table, state_rms = compare("hierarchical", "irregular", draws=400, thorough=True, n_locations=12)
+    table, state_rms, _ = compare("hierarchical", "irregular", draws=400, thorough=True, n_locations=12)
     assert table["z"].abs().max() < 4 and np.sqrt(np.mean(table["z"] ** 2)) < 1.5
     assert table["sd_ratio"].median() == pytest.approx(1, abs=0.05) and state_rms < 0.02
 
@@ -113,9 +113,10 @@ def test_gibbs_agrees_with_nuts_on_the_fullest_model(script):
 @pytest.mark.slow
 def test_gibbs_agrees_with_nuts_on_three_roaming_states_and_a_covariate(script):
     compare = script("validation/movement_posteriors")["compare"]
-    table, state_rms = compare("hierarchical_three", "roaming", draws=500, n_tracks=2, n_locations=15)
+    table, state_rms, error = compare("hierarchical_three", "roaming", draws=500, n_tracks=2, n_locations=15)
     assert table["z"].abs().max() < 4 and np.sqrt(np.mean(table["z"] ** 2)) < 1.5
-    assert table["sd_ratio"].median() == pytest.approx(1, abs=0.05) and state_rms < 0.04
+    assert table["sd_ratio"].median() == pytest.approx(1, abs=0.05)
+    assert state_rms < 2.5 * np.sqrt(2) * error  # both runs have about that error, and a track's states err together
 
 
 @pytest.mark.parametrize("pooling", list(METHODS))
