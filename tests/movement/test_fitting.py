@@ -1,6 +1,7 @@
 import signal
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -105,7 +106,8 @@ def test_an_input_is_never_replaced(tmp_path, capsys, name):
 def stopped(out, number, cue, *words):
     """What the command says, when it gets a signal after a line with this cue."""
     command = [sys.executable, "-m", "study", "fit", "tracks", EXAMPLE, "--out", out, "--no-compare", *words]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+    heeded = partial(signal.signal, number, signal.SIG_DFL)  # a shell's background job would ignore Ctrl-C
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, preexec_fn=heeded) as process:
         said = ""
         while cue not in said and (line := process.stderr.readline()):
             said += line
