@@ -8,10 +8,10 @@ from scipy.special import ndtr, ndtri, softmax
 from scipy.stats import t as student
 
 from ..gibbs.chains import PathDraws
+from ..gibbs.engine import evenly
 from ..reader import TrackData
 from ..tracks import Tracks, along_axes
 from .between import positions_in_passes
-from .places import evenly
 from .schedule import Schedule, usual_wait
 
 _SHARE = 0.1

@@ -10,7 +10,7 @@ import xarray as xr
 
 from ..data.projection import Projection, nearest_turn
 from ..gibbs.chains import PathDraws
-from ..gibbs.engine import summarise_path
+from ..gibbs.engine import evenly, summarise_path
 from ..moments import WantedTimes
 from .between import positions_in_passes
 from .schedule import Schedule, matched
@@ -19,11 +19,6 @@ from .shared_errors import SharedErrors
 _IN_DEGREES = ["lon", "lat", "lon_lower", "lon_upper", "lat_lower", "lat_upper"]
 _LOCATIONS_A_PASS = 4096
 _MOST_DRAWS_KEPT = 200
-
-
-def evenly(size: int, most: int) -> np.ndarray:
-    """Indices of at most so many draws, from first to last."""
-    return np.arange(min(size, most)) * size // min(size, most)
 
 
 def at_locations(

@@ -22,7 +22,7 @@ from ...io.wording import some_of
 from ..data.covariates import covariate_columns
 from ..data.projection import EARTH
 from ..gibbs.chains import PathDraws
-from ..gibbs.engine import GibbsFit
+from ..gibbs.engine import GibbsFit, evenly
 from ..model import Switching
 from ..reader import reasons_counted
 from ..tables import SWITCHING, TrackTables
@@ -31,7 +31,7 @@ from .budgets import doubts_about_states, time_budgets
 from .folder import TrackRecord, cleared_folder
 from .geojson import write_geojson
 from .parameters import fitted_parameters, is_slope, switches, with_ids
-from .places import at_locations, at_moments, evenly
+from .places import at_locations, at_moments
 from .posing import PosedTracks
 from .schedule import Schedule
 from .shared_errors import SharedErrors

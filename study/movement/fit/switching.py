@@ -11,9 +11,9 @@ from scipy.special import softmax
 from ...definition import INTERVAL
 from ...io.durations import SECONDS
 from ..data.covariates import SOLAR_TIME
+from ..gibbs.engine import evenly
 from ..tables import SWITCHING
 from .covariates import SwitchingDesign
-from .places import evenly
 
 _DRAWS_A_CURVE = 1000
 

@@ -14,7 +14,7 @@ from ...definition import Data, Estimate, Estimates, asked
 from ...engines.accelerator import on_accelerator, on_cpu
 from ...engines.base import Engine, Target
 from ...engines.diagnostics import STUDIES, Thresholds, summarise
-from ...engines.lanes import take
+from ...engines.lanes import stacked, take
 from ...errors import InputError
 from ...io.arguments import Range
 from ..model import Switching
@@ -104,7 +104,7 @@ class Gibbs(Engine):
         else:
             fits = (self.sample(target, *one, animals, paths=paths) for one in zip(each_key, tracks, strict=True))
         estimates = map(partial(_estimates, target, arrays["animal"].shape[1:]), tracks, fits, strict=True)
-        return jax.tree.map(lambda *parts: np.stack(parts), *estimates)
+        return stacked(estimates)
 
     def draws(self, target: Target, key: jax.Array, data: Data) -> dict[str, Any]:
         tracks = Tracks.flattened(**take(dict(data), slice(None)))
@@ -290,10 +290,15 @@ def summarise_path(draws: np.ndarray) -> Estimate:
     return Estimate(*np.broadcast_arrays(*Estimate(draws.mean(-1, dtype=float), draws.std(-1, ddof=1), lower, upper)))
 
 
+def evenly(size: int, most: int) -> np.ndarray:
+    """Indices of at most so many draws, from first to last."""
+    return np.arange(min(size, most)) * size // min(size, most)
+
+
 def equally_many_draws(model: Switching, fits: list[GibbsFit]) -> dict[str, np.ndarray]:
     """The draws of one data set's fits, each thinned evenly to the fewest: (chain, draw) or (chain, draw, animal)."""
     lengths = [fit.draws["gamma1"].shape[-1] for fit in fits]
-    kept = [np.arange(min(lengths)) * length // min(lengths) for length in lengths]
+    kept = [evenly(length, min(lengths)) for length in lengths]
     sites = {}
     for name in fits[0].draws:
         draws = np.concatenate([fit.draws[name][..., chosen] for fit, chosen in zip(fits, kept, strict=True)])
