@@ -82,11 +82,11 @@ def test_the_tutorial_works_and_ml_agrees_with_lme4_in_every_replicate(tmp_path,
     assert Path("power.pdf").is_file() and Path("plan/plan.csv").is_file()
 
 
-def test_the_readmes_commands_are_the_same_in_every_shell():
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_commands_are_the_same_in_every_shell(page):
     """zsh expands brackets and, at a prompt, knows no comments. PowerShell does not continue a line at a backslash."""
-    found = re.findall(r"^```(?:sh|console)\n(.*?)^```", FIRST_PAGES[0].read_text(encoding="utf-8"), re.M | re.S)
+    found = re.findall(r"^```(?:sh|console)\n(.*?)^```", page.read_text(encoding="utf-8"), re.M | re.S)
     unquoted = re.sub(r'"[^"$`\\!\n]*"', "", "".join(found))
-    assert found
     assert re.findall(r"[^\w\s./:=-]", unquoted) == []
 
 
