@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from .errors import InputError
@@ -25,6 +26,10 @@ def compare_fits(*fits: Any) -> pd.DataFrame:
         named.append((name if isinstance(name, str) else str(fit) if is_folder else f"fit {name}", fit))
     if len(named) < 2:
         raise InputError("Give two or more fits to compare.")
+    places = [Path(fit).resolve() if isinstance(fit, str | os.PathLike) else id(fit) for _, fit in named]
+    for (name, _), place in zip(named, places, strict=True):
+        if places.count(place) > 1:
+            raise InputError(f"{name} is given more than once. Give fits that differ.")
     kinds = {preset_for(fit): name for name, fit in named}
     if None in kinds and "counts" not in kinds:
         raise InputError(f"{kinds[None]} is not a folder that holds a finished fit.")

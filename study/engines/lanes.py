@@ -26,6 +26,12 @@ FOR_CPU = {
 compiling: ContextVar[Callable[[str], AbstractContextManager[Any]]] = ContextVar("compiling", default=nullcontext)
 """Entered while a program of this name is compiled, so that processes which share a cache can take turns."""
 _mapping: ContextVar[Callable[..., Iterable[Any]]] = ContextVar("mapping", default=map)
+_is_hasty = ContextVar("is_hasty", default=False)
+
+
+def hastily(when: bool) -> AbstractContextManager[Any]:
+    """Leave the machine code unoptimised. It then compiles in about half the time, and runs several times as slowly."""
+    return _is_hasty.set(when)
 
 
 @contextmanager
@@ -100,7 +106,7 @@ def _one_after_another(
     block = lanes_for(numbers_in(arrays) // count, most_in_call)
     leaves, structure = jax.tree.flatten(arrays)
     shapes = tuple((leaf.shape[1:], leaf.dtype) for leaf in leaves)
-    program, outputs = _compiled(function, static, structure, shapes, block, jax.config.jax_enable_x64)
+    program, outputs = _compiled(function, static, structure, shapes, block, _is_hasty.get(), jax.config.jax_enable_x64)
     if block == 1:
         rows = list(_mapping.get()(program, *leaves))
         return outputs.unflatten(map(np.stack, zip(*rows, strict=True)))
@@ -126,6 +132,7 @@ def _compiled(
     structure: Any,
     shapes: Any,
     block: int,
+    is_hasty: bool,
     _has_64_bits: bool,
 ) -> tuple[Callable[..., Any], Any]:
     """For a CPU, from flat arrays to flat arrays, and their tree. A block of rows comes after the number in use."""
@@ -141,7 +148,7 @@ def _compiled(
     arguments = (jax.ShapeDtypeStruct((*rows, *shape), jax.dtypes.canonicalize_dtype(kind)) for shape, kind in shapes)
     lowered = jax.jit(program).lower(*count, *arguments)
     with compiling.get()(hashlib.sha256(lowered.as_text().encode()).hexdigest()):
-        return lowered.compile(FOR_CPU), outputs[0]
+        return lowered.compile(FOR_CPU | ({"xla_backend_optimization_level": 0} if is_hasty else {})), outputs[0]
 
 
 def in_turn(function: Callable[[Any], Any], arrays: Any, count: Any) -> Any:

@@ -10,6 +10,7 @@ MULTIPLIERS = "psi", "psi_minor", "psi_gps"
 """Of an animal's stated errors: the usual one, that of an ellipse's minor axis, and that of GPS among Argos fixes."""
 _WINDOW = 5  # fixes in a running median
 _WITH_COLUMNS = {"fixes", "scale", "df", "kind", "covariates"}
+_OF_FIXES, _OF_LOCATIONS = ("fixes", "scale", "df", "time", "angle", "kind"), ("first", "covariates", "stretch")
 _WILD = 4  # times the usual distance from that median
 
 
@@ -125,6 +126,13 @@ class Tracks(NamedTuple):
         counts = np.bincount(self.animal), np.bincount(self.animal[self.interpolation()[0]])
         return self.first.sum() == len(self.step_length) and not any(np.ptp(each) for each in counts)
 
+    def of_fixes(self, wanted: Any) -> Tracks:
+        """The same locations, with only some of the fixes."""
+        return self._taken(_OF_FIXES, wanted)
+
+    def _taken(self, names: tuple[str, ...], rows: Any) -> Tracks:
+        return self._replace(**{name: values[rows] for name in names if (values := getattr(self, name)) is not None})
+
     def of_animals(self, animals: Any) -> Tracks:
         """The tracks of the listed animals, in that order and renumbered. NumPy only."""
         starts = np.searchsorted(self.animal, np.arange(len(self.step_length) + 1))
@@ -135,12 +143,12 @@ class Tracks(NamedTuple):
         )
         lengths = np.diff(starts)[animals]
         moved = np.repeat(lengths.cumsum() - lengths - starts[animals], np.diff(fix_starts)[animals])
-        rows = dict.fromkeys(("first", "covariates", "stretch"), locations) | {"step_length": animals}
-        own = {
-            name: values[rows.get(name, fixes)]
-            for name, values in self._asdict().items()
-            if values is not None and name != "animal"
-        }
-        if self.time is not None:
-            own["time"] += moved
-        return Tracks(np.repeat(np.arange(len(animals)), lengths), **own)
+        return (
+            self.of_fixes(fixes)
+            ._taken(_OF_LOCATIONS, locations)
+            ._replace(
+                animal=np.repeat(np.arange(len(animals)), lengths),
+                step_length=self.step_length[animals],
+                time=None if self.time is None else self.time[fixes] + moved,
+            )
+        )

@@ -24,6 +24,7 @@ import numpy as np
 from ..definition import Data, Estimate, asked
 from ..errors import InputError, require_known
 from ..io.arguments import FilePath
+from ..io.children import BEYOND_CTRL_C
 from ..methods import Looping
 from .values import from_reply, serialised, texts_of
 
@@ -31,11 +32,6 @@ _FIELDS = [name for name in Estimate._fields if name != "trouble"]
 _QUOTED = re.compile(r"\"([^\"\n]{1,200})\"|'([^'\n]{1,200})'")
 _WRITING = re.compile(r"\b(cat|sink|write[\w.]*|save\w*|pdf|png|ggsave)\((?!.*\b(read|source|load)).*")
 _PACKAGES = re.compile(r"(?:library|require|requireNamespace)\(\s*[\"']?([\w.]+)|([\w.]+)::")
-# Or a fit that the user interrupts would be stored as a crash of R. Each system ignores the other's option.
-_BEYOND_CTRL_C: dict[str, Any] = {
-    "start_new_session": True,
-    "creationflags": getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
-}
 _processes = threading.local()
 
 
@@ -109,7 +105,8 @@ class _Process:
         command = ["Rscript", str(files(__package__) / "bridge.R"), self._token.decode()]
         pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
         folder = file.parent if file.parent.is_dir() else None
-        self._r: Any = subprocess.Popen(command, executable=_rscript(), cwd=folder, **pipes, **_BEYOND_CTRL_C)
+        # Or a fit that the user interrupts would be stored as a crash of R.
+        self._r: Any = subprocess.Popen(command, executable=_rscript(), cwd=folder, **pipes, **BEYOND_CTRL_C)
         self._end = weakref.finalize(self, _end, self._r)
         try:
             with warnings.catch_warnings(action="ignore"):  # they belong to no replicate

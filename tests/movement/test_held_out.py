@@ -83,6 +83,12 @@ def test_fits_are_ranked_on_their_common_fixes_with_an_se_of_the_blocks(tmp_path
     assert "too little" not in said and "did not converge" in said
 
 
+def test_one_fit_given_twice_is_refused(tmp_path):
+    folder = folder_with(tmp_path / "a", np.ones(40))
+    with pytest.raises(study.InputError, match="more than once"):
+        study.compare_fits(folder, f"{folder}/../a/")
+
+
 @pytest.mark.parametrize(
     ("changes", "damage", "cause"),
     [

@@ -10,7 +10,7 @@ from scipy.stats import norm
 from ...definition import Estimates, Trouble
 from ...engines import MaximumLikelihood, Nuts, Reml, Target
 from ...engines.diagnostics import REAL_DATA, Thresholds
-from ...engines.lanes import every_core, take
+from ...engines.lanes import every_core, hastily, take
 from ...engines.splitmix import fast_key
 from ...engines.survey import survey_of
 from ...errors import InputError, StudyError
@@ -25,6 +25,7 @@ from .model import ALONG, REPORTED, Prediction, fitted_model, kept_sites, predic
 
 _REPLICATES, _LIKELIHOOD_DRAWS, _DRAWS_FOR_RESIDUALS = 400, 1000, 5
 _MOST_NUMBERS = 2**24  # in an array of draws by rows
+_FEW_ROWS = 500  # for which a likelihood takes far longer to compile than to maximise
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,8 @@ def fit(design: CountData, engine: Nuts | MaximumLikelihood, priors: Priors, see
         with every_core():
             estimates, draws, statistics = engine.fit_and_draws(_target(arguments), of_fit, arguments, kept_sites)
     else:
-        estimates, draws, likelihood = _by_likelihood(engine, of_fit, {"data": data, "along": along.points})
+        with hastily(when=len(data.response) <= _FEW_ROWS):
+            estimates, draws, likelihood = _by_likelihood(engine, of_fit, {"data": data, "along": along.points})
     if (estimates[f"{REPORTED}coefficient"].trouble == Trouble.IMPOSSIBLE).any():
         raise StudyError("The fit failed: the model gives these data no probability. Look for extreme values.")
 

@@ -11,6 +11,7 @@ import pandas as pd
 
 from ...errors import InputError
 from ...io.arguments import FilePath
+from ...io.busy import patiently, reason_for
 from ...io.folders import output_folder
 from ...io.output import replacing
 
@@ -67,7 +68,7 @@ def cleared_folder(out: FilePath, overwrite: bool, inputs: Iterable[Path]) -> Pa
     earlier = record.tables if (record := TrackRecord.read(folder)) else []
     for file in (*(file for name, file in optional.items() if name in earlier), *files):
         try:
-            file.unlink(missing_ok=True)
+            patiently(file.unlink, missing_ok=True)
         except OSError as error:
-            raise InputError(f"Cannot replace {file}: {error.strerror}.") from error
+            raise InputError(f"Cannot replace {file}: {reason_for(error)}.") from error
     return folder

@@ -10,7 +10,7 @@ from scipy.stats import t as student
 from ..gibbs.chains import PathDraws
 from ..gibbs.engine import evenly
 from ..reader import TrackData
-from ..tracks import Tracks, along_axes
+from ..tracks import along_axes
 from .between import positions_in_passes
 from .schedule import Schedule, usual_wait
 
@@ -47,18 +47,12 @@ def held_out(schedule: Schedule) -> np.ndarray:
     return (block >= 0) & ~np.isin(block, block[at_end])
 
 
-def of_fixes(tracks: Tracks, wanted: np.ndarray) -> Tracks:
-    """The same locations, with only some of the fixes."""
-    names = "fixes", "scale", "df", "time", "angle", "kind"
-    return tracks._replace(**{name: getattr(tracks, name)[wanted] for name in names})
-
-
 def scored(schedule: Schedule, hidden: np.ndarray, paths: PathDraws, rng: np.random.Generator) -> pd.DataFrame:
     """A row for each `hidden` fix, from the `paths` of a fit of the others."""
-    unseen, kept = of_fixes(schedule.tracks, hidden), evenly(paths.shifts.shape[-1], _MOST_DRAWS)
+    unseen, kept = schedule.tracks.of_fixes(hidden), evenly(paths.shifts.shape[-1], _MOST_DRAWS)
     later = unseen.interpolation()[0]
     results = np.full((len(later), 3), np.nan)
-    for rows, positions in positions_in_passes(of_fixes(schedule.tracks, ~hidden), paths, unseen.time, rng):
+    for rows, positions in positions_in_passes(schedule.tracks.of_fixes(~hidden), paths, unseen.time, rng):
         offsets = (unseen.fixes[rows, :, None] - positions[..., kept]).transpose(2, 0, 1)
         errors = np.stack([along_axes(draw, unseen.angle[rows]) for draw in offsets], axis=-1)
         psi = paths.psi[unseen.kind[rows], unseen.animal[later[rows], None]][..., kept]

@@ -16,7 +16,7 @@ from ..gibbs.apart import SamplerProcess, sampling
 from ..gibbs.engine import Gibbs, GibbsFit, Headway, HeadwayListener
 from ..model import Switching
 from ..tracks import Tracks
-from .held_out import held_out, of_fixes, scored
+from .held_out import held_out, scored
 from .posing import PosedTracks
 from .result import TrackFit, joined_paths, tabulated
 from .stopping import StopRequest
@@ -61,7 +61,7 @@ def run_fit(
 
         report = stack.enter_context(_progress_bar(console))
         main = start(engine, model, tracks, watched=True, thresholds=REAL_DATA, paths=True)
-        blind = start(brief, model, of_fixes(tracks, ~hidden), paths=True) if hidden.any() else None
+        blind = start(brief, model, tracks.of_fixes(~hidden), paths=True) if hidden.any() else None
         other = replace(model, pooling="separate" if model.pooling == "joint" else "joint")
         shows_both = compare and len(schedule.ids) > 1 and model.pooling != "hierarchical"
         rival = start(brief, other, tracks) if shows_both else None

@@ -19,6 +19,7 @@ import jax
 from ...engines.base import Target
 from ...engines.computing import computing
 from ...errors import StudyError
+from ...io.children import BEYOND_CTRL_C
 from ..tracks import Tracks
 from .engine import Gibbs, GibbsFit, Headway, HeadwayListener, Stopped
 
@@ -61,10 +62,9 @@ def sampling(
     settings = {"PJRT_NPROC": "1", "JAX_PLATFORMS": "cpu", "PYTHONPATH": os.pathsep.join(sys.path)}
     settings["TF_CPP_MIN_LOG_LEVEL"] = "3"  # on a busy machine, XLA would ask for a bug report on its slow compilation
     command = [sys.executable, "-P", "-m", __name__]
-    # In a group of its own it is spared the terminal's Ctrl-C. The end of its input tells it to stop.
-    apart: dict[str, Any] = {"process_group": 0, "creationflags": getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0)}
+    # The end of its input tells it to stop.
     pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen(command, env=os.environ | settings, **pipes, **apart) as child:
+    with subprocess.Popen(command, env=os.environ | settings, **pipes, **BEYOND_CTRL_C) as child:
         assert child.stdin
         try:
             with suppress(BrokenPipeError):  # `wait` explains a process that has died

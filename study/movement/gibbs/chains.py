@@ -15,6 +15,7 @@ import numpy as np
 from ...engines.accelerator import on_accelerator, on_cpu, padded_width
 from ...engines.lanes import FOR_CPU, lanes_for, shapes_of
 from ..tracks import Tracks
+from .jumps import Moves
 from .kernel import GibbsKernel, GibbsState
 from .layout import Layout
 from .packing import Grid, pack
@@ -79,6 +80,10 @@ class ChainRecord:
         """(member, chain, draw)"""
         parts = [stretch.draws for stretch in self.stretches]
         return {name: np.concatenate([part[name] for part in parts], axis=-1) for name in parts[0]}
+
+    def attend(self, needs: Moves) -> None:
+        assert self.state is not None
+        self.state = self.state._replace(needs=needs)
 
     def thin(self) -> None:
         """Keep every second draw. The oldest go altogether, since chains that need this many also settle late."""
@@ -178,6 +183,7 @@ class Ensemble:
         weights = jax.tree.map(partial(self.fix_grid.spread, padding=1), path.weights)
         path = self._each_field(path._replace(weights=None), Grid.spread)._replace(weights=weights)
         resumed = {"draw": joined("draw", axis=1), "path": path, "step_sizes": joined("step_sizes")}
+        resumed["needs"] = self.records[0].state.needs
         return resumed | ({"jump_sizes": sizes} if (sizes := joined("jump_sizes", axis=1)) else {})
 
 

@@ -20,6 +20,7 @@ from ...io.arguments import Range
 from ..model import Switching
 from ..tracks import MULTIPLIERS, Tracks
 from .chains import DRAWS_A_STRETCH, ChainRecord, Ensemble, Leg, PathDraws, cells_of, run_side_by_side
+from .jumps import needs_of
 from .kernel import GibbsKernel
 
 _LANES = 32  # fills a CPU's vectors, and stays in its cache
@@ -181,6 +182,10 @@ class Gibbs(Engine):
                 return
             unfinished = [fits[record] for record in pending]
             leg = self._next_leg(leg, tracks, groups, unfinished, room)
+            if leg.kernel.walk.roaming:
+                needs = needs_of(leg.kernel.walk, len(tracks.multipliers), _least_ess(unfinished))
+                for record in records:
+                    record.attend(needs)
             rhat, ess = max(fit.state.rhat[0] for fit in unfinished), min(fit.state.ess[0] for fit in unfinished)
             headway = Headway(headway.planned, headway.planned + leg.sweeps, rhat, ess)
 
@@ -256,6 +261,12 @@ def _estimates(target: Target, locations: tuple[int, ...], tracks: Tracks, fits:
         converged = np.stack([estimates["state"].converged] * 2, axis=-1)
         estimates["locations"] = joined(paths, converged.shape)._replace(converged=converged)
     return {name: estimates[name] for name in target.quantities or estimates}
+
+
+def _least_ess(fits: list[GibbsFit]) -> dict[str, float]:
+    """Of each parameter. One that never moved has none, and counts as the slowest."""
+    each = {name: np.concatenate([fit.estimates[name].ess for fit in fits]) for name in fits[0].estimates}
+    return {name: float(np.fmax(ess, 1).min()) for name, ess in each.items()}
 
 
 def _creeps(fit: GibbsFit) -> bool:

@@ -18,6 +18,7 @@ from .updates import CoordinatePrior, Draw, Population, accept, is_sound
 
 _FIRST_SIZE, _LONGEST, _SCATTER = 2.0, 4.0, 0.15
 _TARGET_ACCEPTANCE = 0.33
+_LEAST_NEED = 0.02  # of the slowest parameter's
 
 Direction = Mapping[str, float]
 
@@ -46,6 +47,22 @@ class Moves(NamedTuple):
                 rows += [(nowhere, nowhere, (vector != 0) * 1.0, of_psi)] * (len(direction) == 1)
         return cls(*(np.array(part, float)[..., None, None, None] for part in zip(*rows, strict=True)))
 
+    def worth(self, needs: Moves) -> jax.Array:
+        """Of each move but the first: the mean need of the parameters that it moves."""
+        moved = np.concatenate([part[1:, :, 0, 0, 0] != 0 for part in self], axis=1)
+        return moved @ jnp.concatenate(needs) / moved.sum(1)
+
+
+def needs_of(walk: Walk, multipliers: int, ess: Mapping[str, float]) -> Moves:
+    """How much each parameter needs jumps, by the effective sample sizes so far. No field has an axis of moves."""
+    least = min(ess.values())
+
+    def needs(names: Iterable[str]) -> np.ndarray:
+        return np.array([(least / ess.get(name, np.inf)) ** 2 + _LEAST_NEED for name in names], float)
+
+    of_walk = (needs(prefix + name for name in walk.names) for prefix in ("", "population_", "variation_"))
+    return Moves(*of_walk, needs(MULTIPLIERS[:multipliers]))
+
 
 class Jumps(NamedTuple):
     """Some moves, and how many of them to try in a sweep."""
@@ -61,8 +78,7 @@ class Jumps(NamedTuple):
 def jumps_for(walk: Walk, hierarchical: bool, used: Iterable[str], layout: Layout) -> dict[str, Jumps]:
     """By what their likelihood leaves out. Only the multipliers that are `used` by some fix are worth a jump."""
     assert layout.fixes is not None
-    multipliers = len(layout.fixes.count) // len(layout.log_step)
-    fixes_a_step = layout.fixes.share.size // layout.depth.size
+    multipliers, fixes_a_step = layout.multipliers, layout.fixes.share.size // layout.depth.size
 
     def each(*kinds: str) -> list[Direction]:
         return [{name: unit} for name, unit in zip(walk.names, walk.units, strict=True) if name.startswith(kinds)]
@@ -78,9 +94,9 @@ def jumps_for(walk: Walk, hierarchical: bool, used: Iterable[str], layout: Layou
     of_paths = [*of_errors * 2, *wander * 3, both, first, shape, *each("size", "gamma", "theta", "rho")]
     return {
         # These cost little beside the work on dense fixes.
-        "states": Jumps(Moves.along(walk, of_states, hierarchical), max(3, fixes_a_step - 4)),
-        "detours": Jumps(Moves.along(walk, of_errors + wander, False, multipliers), 2),
-        "paths": Jumps(Moves.along(walk, of_paths, False, multipliers), 8),
+        "states": Jumps(Moves.along(walk, of_states, hierarchical, multipliers), max(3, fixes_a_step - 4)),
+        "detours": Jumps(Moves.along(walk, of_errors + wander, hierarchical, multipliers), 2),
+        "paths": Jumps(Moves.along(walk, of_paths, hierarchical, multipliers), 8),
     }
 
 
@@ -90,10 +106,11 @@ def jump(
     jumps: Jumps,
     log_sizes: jax.Array,
     gain: jax.Array,
+    needs: Moves,
     likelihood: Callable[[Draw], jax.Array],
     prior: CoordinatePrior,
 ) -> tuple[Draw, jax.Array]:
-    """Try some moves in turn, from a random one on. `likelihood` gives (fit, member, chain).
+    """Try some moves in turn, each as often as it is needed. `likelihood` gives (fit, member, chain).
 
     Also gives the moves' sizes, adapted with this gain.
     """
@@ -110,7 +127,7 @@ def jump(
             return own, prior.log_density(draw.coordinates).sum(0)
         mean, sd = draw.population
         common = prior.log_density(mean) - (sd / prior.variation) ** 2 / 2 + jnp.log(abs(sd))
-        return own - (((draw.coordinates - mean) / sd) ** 2).sum(0) / 2, common.sum(0)
+        return own + draw.population.log_density(draw.coordinates), common.sum(0)
 
     def attempt(carry: tuple[Any, ...], now: tuple[Any, ...]) -> tuple[Any, jax.Array]:
         (old, before, common_before), (move, log_size, (size_key, side_key, accept_key)) = carry, now
@@ -131,10 +148,9 @@ def jump(
         return jax.tree.map(kept, (new, after, common), carry), taken
 
     start_key, key = jax.random.split(key)
-    count = len(moves.own) - 1
-    order = jnp.append(
-        0, 1 + (jax.random.randint(start_key, (), 0, count) + jnp.arange(min(jumps.tries, count))) % count
-    )
+    tries, bounds = min(jumps.tries, len(moves.own) - 1), moves.worth(needs).cumsum()
+    marks = (jax.random.uniform(start_key) + jnp.arange(tries)) * bounds[-1] / tries
+    order = jnp.append(0, 1 + (marks[:, None] > bounds[:-1]).sum(1))
     chosen = jax.tree.map(lambda part: jnp.asarray(part)[order], (moves, log_sizes))
     unknown = jnp.full(shape, -jnp.inf)
     rows = *chosen, jax.random.split(key, (len(order), 3))

@@ -13,7 +13,7 @@ from ..states import filter_states, smooth_states
 from ..steps import Steps, one_before
 from .errors import draw_errors
 from .fixes import draw_gamma
-from .jumps import Jumps, jump, jumps_for
+from .jumps import Jumps, Moves, jump, jumps_for
 from .layout import Layout
 from .path import Hidden, Path, processes, redraw, without_detours, without_path
 from .updates import (
@@ -43,6 +43,8 @@ class GibbsState(NamedTuple):
     """Of the Hamiltonian moves: that of the coordinates, then that of the population if there is one"""
     jump_sizes: dict[str, Any]
     """Their logs, for each of `jumps_for`"""
+    needs: Moves
+    """As from `needs_of`"""
     warmup_left: Any
     """(fit, 1, 1)"""
     key: Any
@@ -76,8 +78,7 @@ class GibbsKernel:
             population = Population(coordinates, jnp.broadcast_to(scatter, shared))
             coordinates += scatter * jax.random.normal(own_key, (len(start), *each), jnp.float32)
             sizes.insert(0, each)
-        timed = fixes is not None and fixes.count is not None
-        psi = jnp.ones((len(fixes.count) // len(layout.log_step), *each)) if fixes and timed else None
+        psi = jnp.ones((layout.multipliers, *each)) if layout.multipliers else None
         draw, zeros = Draw(coordinates, population, psi), jnp.zeros(layout.depth.shape)
         path = Path(layout.start, None if fixes is None else jax.tree.map(jnp.ones_like, fixes.df))
         if fixes and self.walk.roaming:
@@ -88,7 +89,9 @@ class GibbsKernel:
         steps = layout.by_fit(layout.total(layout.depth > 0))
         jump_sizes = {name: jumps.first_sizes(steps) for name, jumps in self._jumps(layout).items()}
         chances = [zeros] * (self.walk.states - 1)
-        return GibbsState(draw, path, chances, step_sizes, jump_sizes, jnp.full(log_step.shape, warmup, int), key)
+        needs = Moves(*jnp.ones((3, len(start))), jnp.ones(layout.multipliers))
+        warmup_left = jnp.full(log_step.shape, warmup, int)
+        return GibbsState(draw, path, chances, step_sizes, jump_sizes, needs, warmup_left, key)
 
     def sample(self, state: GibbsState, layout: Layout) -> GibbsState:
         """One sweep: the states, the parameters, the error weights with ψ, and the path."""
@@ -135,7 +138,7 @@ class GibbsKernel:
             at = sheared(self.walk, position, -1)
             if state.draw.population is None:
                 return likelihood(at) + prior.log_density(at).sum(0)
-            return likelihood(at) - (((at - state.draw.population.mean) / state.draw.population.sd) ** 2).sum(0) / 2
+            return likelihood(at) + state.draw.population.log_density(at)
 
         each = information(self.walk, sums)
         mass = each + (prior.information if population is None else population.sd**-2)
@@ -166,7 +169,8 @@ class GibbsKernel:
     def _jump(self, key: jax.Array, state: GibbsState, layout: Layout, over: str, likelihood: Any) -> GibbsState:
         """What the likelihood leaves out must be drawn next."""
         jumps, gain = self._jumps(layout)[over], 4 * _gain(state)
-        draw, sizes = jump(key, state.draw, jumps, state.jump_sizes[over], gain, likelihood, self._prior(layout))
+        sizes, prior = state.jump_sizes[over], self._prior(layout)
+        draw, sizes = jump(key, state.draw, jumps, sizes, gain, state.needs, likelihood, prior)
         return state._replace(draw=draw, jump_sizes=state.jump_sizes | {over: sizes})
 
     def _jumps(self, layout: Layout) -> dict[str, Jumps]:

@@ -74,6 +74,11 @@ class Layout:
     def block(self) -> int:
         return self.depth.shape[0] // self.owner.shape[0]
 
+    @property
+    def multipliers(self) -> int:
+        """How many ψ each animal has."""
+        return 0 if self.fixes is None or self.fixes.count is None else len(self.fixes.count) // len(self.log_step)
+
     def by_block(self, values: Any) -> Any:
         """From (animal, chain) to (block, lane), for every array of a tree."""
         return jax.tree.map(

@@ -14,7 +14,7 @@ from .layout import Fixes, Layout
 _BLOCK = 16
 _COLUMN_COUNTS = (1, 2, 4, 6, 8, 10, 12, 16)  # even numbers of four chains fill the vectors
 _MOST_COLUMNS_OF_FIXES = 8
-_LEAST_OPENNESS, _OPENNESS_IF_TIED = 0.06, 0.5
+_LEAST_OPENNESS, _OPENNESS_IF_TIED = 0.15, 0.5
 _PUNCTUAL = 0.005  # of a step
 _WINDOWS = (5, 3, 9, 15)  # of the running medians that roaming chains start from
 _ROW_COST = 1.5  # the fixed cost of a row, in columns

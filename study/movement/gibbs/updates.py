@@ -72,6 +72,10 @@ class Population(NamedTuple):
     mean: jax.Array
     sd: jax.Array
 
+    def log_density(self, coordinates: jax.Array) -> jax.Array:
+        """Of each animal's deviations, in units of the SD."""
+        return -(((coordinates - self.mean) / self.sd) ** 2).sum(0) / 2
+
 
 class Draw(NamedTuple):
     """The parameters of every chain. Those that the model lacks are None."""
