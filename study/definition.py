@@ -66,7 +66,6 @@ class Trouble(IntEnum):
     FEW_DRAWS = auto()
     DIVERGENT = auto()
     INTERVAL = auto()
-    APPROXIMATION = auto()
     SEARCH = auto()
     MODES = auto()
     UNIDENTIFIED = auto()

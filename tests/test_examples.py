@@ -18,6 +18,7 @@ def test_adjusting_for_baseline_removes_dropout_bias(tmp_path):
     table = table_of("trial", tmp_path, patients=200, dropout=0.4)
     assert table.loc["t_test", "bias"] < -0.2
     assert table.loc["ancova", "bias"] == pytest.approx(0, abs=3 * table.loc["ancova", "bias_mcse"])
+    assert table.loc["ancova", "coverage"] == pytest.approx(0.95, abs=0.033)  # three SEs
 
 
 def test_the_usual_interval_undercovers_with_three_studies(tmp_path):

@@ -1,4 +1,4 @@
-description: Behavioural counts; all six methods over mean count and expected CV
+description: Behavioural counts; six methods over mean count and expected CV
 study: study.counts:STUDY
 factors:
   mean_events: [1, 2, 5, 10, 20, 50, 100]

@@ -1,7 +1,6 @@
-"""A randomised trial whose sicker patients drop out. Plain NumPy, SciPy and statsmodels: nothing here is JAX."""
+"""A randomised trial whose sicker patients drop out. Plain NumPy and SciPy: nothing here is JAX."""
 
 import numpy as np
-import statsmodels.api as sm
 from scipy import special, stats
 
 from study import Estimate, Study
@@ -25,8 +24,11 @@ def t_test(treated, outcome):
 
 
 def ancova(treated, baseline, outcome):
-    fit = sm.OLS(outcome, np.column_stack([treated, baseline, np.ones_like(baseline)])).fit()
-    return {"effect": Estimate(fit.params[0], fit.bse[0], *fit.conf_int()[0])}
+    design = np.column_stack([treated, baseline, np.ones_like(baseline)])
+    (effect, *_), (squares,), *_ = np.linalg.lstsq(design, outcome)
+    df = len(outcome) - 3
+    sd = np.sqrt(squares / df * np.linalg.inv(design.T @ design)[0, 0])
+    return {"effect": Estimate(effect, sd, *stats.t.interval(0.95, df, effect, sd))}
 
 
 STUDY = Study(simulate, {"t_test": t_test, "ancova": ancova})

@@ -12,7 +12,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--family",
         help="poisson_lognormal (the default, with an observation-level effect), poisson, negative_binomial, "
-        "refractory (under-dispersed counts), tweedie (amounts), gamma (intervals), binomial or gaussian",
+        "tweedie (amounts), gamma (intervals), binomial, binomial_logitnormal or gaussian",
     )
     parser.add_argument("--zero-inflation", metavar="FORMULA", help='for the chance of an extra zero: "~ 1"')
     parser.add_argument("--truncated", action="store_true", help="counts are never 0; with the above, a hurdle model")

@@ -28,7 +28,9 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--timezone", metavar="NAME", help="of times that state none: Europe/Rome, UTC+10")
     parser.add_argument("--deployments", metavar="FILE", help="a table of each animal's id, start and end")
     parser.add_argument("--max-gap", help="a longer gap splits a track (default: 7d, but from 5 to 28 steps)")
-    parser.add_argument("--max-sweeps", type=int, help="where to give up on convergence (default: 5 to 20 minutes)")
+    parser.add_argument(
+        "--max-sweeps", type=int, help="iterations at which to give up (default: by the size of the data)"
+    )
     parser.add_argument("--no-compare", action="store_true", help="skip the brief fits that check and compare it")
 
 

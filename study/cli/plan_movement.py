@@ -15,7 +15,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add_aim(
         parser,
         {
-            "state-rmse": "of the behavioural states; 0.5 is a guess",
+            "state-rmse": "of the behavioural states; 0.5 is no better than chance",
             "rmse": "of the --parameter",
             "bias": "of the same, in either direction",
             "interval-width": "of its 95%% interval",

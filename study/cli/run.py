@@ -7,7 +7,7 @@ from .options import add_overwrite, add_repeatable
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("design", help="a name from `study list`, or a YAML file")
+    parser.add_argument("design", help="a name from `study list`, a study's folder or a YAML file")
     parser.add_argument(
         "overrides",
         nargs="*",

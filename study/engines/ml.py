@@ -4,7 +4,7 @@ import math
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 import jax
 import numpy as np
@@ -15,7 +15,7 @@ from ..errors import InputError
 from ..io.arguments import Range
 from .base import Target
 from .curvature import STEPS, Local, approximation_shift, is_of_both, local_summary
-from .lanes import lanes_for, over_lanes, rows_in, take
+from .lanes import lanes_for, over_lanes, put, rows_in, take
 from .model_checks import GeneralEngine
 from .modes import EXACT, Modes, find_limits, find_modes, is_minimum
 from .newton import Point
@@ -40,6 +40,26 @@ MOST_NODES = 10_000
 _MOST_PROFILES_A_SITE = 16
 _MOST_SHIFT = 0.5  # in standard errors
 _POINTS_TO_CHECK = {1: 7, 2: 5, 3: 3, 4: 3}  # by the number of values in a group
+_POINTS_TO_MEND = {1: 25, 2: 15, 3: 7, 4: 5}
+
+
+class LikelihoodFit(NamedTuple):
+    """Of one data set."""
+
+    estimates: Estimates
+    draws: dict[str, np.ndarray]
+    log_likelihood: float
+    points: int
+    """Of quadrature; 1 is Laplace's approximation."""
+
+
+class _Maxima(NamedTuple):
+    """Each leads with the data set."""
+
+    estimates: Estimates
+    best: Point
+    parameters: np.ndarray
+    needs_quadrature: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -47,8 +67,8 @@ class MaximumLikelihood(GeneralEngine):
     """Maximises the density of the data over the parameters, whose priors give only their supports.
 
     Continuous latent sites are integrated out by adaptive quadrature with so many `points`, and discrete ones are
-    summed out. One point is Laplace's approximation; none is the same, but checked. `intervals="wald"` keeps profile
-    intervals for boundaries alone.
+    summed out. One point is Laplace's approximation. None is the same, with quadrature for the data sets that need it.
+    `intervals="wald"` keeps profile intervals for boundaries alone.
     """
 
     name: ClassVar[str] = "ml"
@@ -69,25 +89,36 @@ class MaximumLikelihood(GeneralEngine):
 
     def fit(self, target: Target, keys: jax.Array, data: Data) -> Estimates:
         bits = np.asarray(jax.random.key_data(keys))
-        return by_rows(self._groups(target, data), len(bits), lambda rows, group: self._fit(bits[rows], *group)[0])
 
-    def fit_and_draws(
-        self, target: Target, key: jax.Array, data: Data, count: int
-    ) -> tuple[Estimates, dict[str, np.ndarray], float]:
-        """For one data set: the estimates, draws of every unobserved and deterministic site, and the log likelihood.
+        def of_group(rows: np.ndarray, group: tuple[Integration, Case]) -> Estimates:
+            estimates, *_, is_poor = self._fit(bits[rows], *group)
+            if len(again := rows[is_poor]):
+                put(estimates, is_poor, self._finer(group[0]).fit(target, keys[again], take(dict(data), again)))
+            return estimates
+
+        return by_rows(self._groups(target, data), len(bits), of_group)
+
+    def fit_and_draws(self, target: Target, key: jax.Array, data: Data, count: int) -> LikelihoodFit:
+        """The draws are of every unobserved and deterministic site.
 
         The first of the `count` draws is the estimate, with latent values at their mode. In the others, unbounded
         parameters and latent values come from their joint normal approximation, given the bounded parameters.
         """
         bits = np.asarray(jax.random.key_data(key))[None]
         ((_, (integration, cases)),) = self._groups(target, take(dict(data), None))
-        estimates, best, position = self._fit(bits, integration, cases)
+        estimates, best, position, is_poor = self._fit(bits, integration, cases)
+        if is_poor.any():
+            return self._finer(integration).fit_and_draws(target, key, data, count)
         drawn = over_lanes(draws_and_log_likelihood, (integration, count), cases, best, position, bits)
         estimates, (sites, log_likelihood) = take((estimates, drawn), 0)
-        return estimates, sites, float(log_likelihood)
+        return LikelihoodFit(estimates, sites, float(log_likelihood), integration.points)
 
     def draws(self, target: Target, key: jax.Array, data: Data) -> None:
         return None
+
+    def _finer(self, integration: Integration) -> MaximumLikelihood:
+        assert integration.pattern
+        return replace(self, points=_POINTS_TO_MEND[integration.pattern.block_size])
 
     def _groups(self, target: Target, data: Data) -> Iterator[tuple[np.ndarray, tuple[Integration, Case]]]:
         survey = survey_of(target, take(dict(data), 0))
@@ -131,13 +162,13 @@ class MaximumLikelihood(GeneralEngine):
                 )
             yield rows, some
 
-    def _fit(self, bits: np.ndarray, integration: Integration, cases: Case) -> tuple[Estimates, Point, np.ndarray]:
-        """The estimates, and the maximum and parameters behind them."""
+    def _fit(self, bits: np.ndarray, integration: Integration, cases: Case) -> _Maxima:
         modes = find_modes(integration, cases, EXACT, self.starts, self.iterations)
         arrays = cases, modes.best, modes.rival.point, bits
         local = over_lanes(local_summary, (integration,), *arrays, most_in_call=256)
         survey = survey_of(integration.target, take(cases.data, 0))
-        trouble = _troubles(modes, local, self._is_approximation_poor(integration, cases, modes, local))
+        trouble = _troubles(modes, local)
+        is_poor = self._is_approximation_poor(integration, cases, modes, local) & (trouble == Trouble.NONE).any(1)
         interval, critical_z = asked.get().interval, asked.get().critical_z
         nulls = np.concatenate([asked.get().null(name, shape).ravel() for name, shape in survey.reported.items()])
         p_value = wald(local.estimate, local.sd, local.freedom, nulls)
@@ -148,7 +179,7 @@ class MaximumLikelihood(GeneralEngine):
             ends = np.clip(local.estimate + np.multiply.outer([-1, 1], quantile * local.sd), local.least, local.most)
         ends = np.where(local.is_pinned, local.estimate, ends)
 
-        wanted = self._profiled(integration, survey, local) & np.isin(trouble, (Trouble.NONE, Trouble.APPROXIMATION))
+        wanted = self._profiled(integration, survey, local) & (trouble == Trouble.NONE) & ~is_poor[:, None]
         side, row, element = np.nonzero(wanted & (local.pinned_side != np.reshape([-1, 1], (2, 1, 1))))
         if len(row):
             search = partial(_profile_limits, integration, cases, modes, local)
@@ -175,7 +206,8 @@ class MaximumLikelihood(GeneralEngine):
         is_elsewhere = (local.at_rival < lower - margin) | (local.at_rival > upper + margin)
         is_elsewhere &= ~survey.varies_with(survey.discrete)
         trouble[(trouble == Trouble.NONE) & modes.has_two[:, None] & is_as_good & is_elsewhere] = Trouble.MODES
-        return _by_site(survey, estimate, (sd, lower, upper, p_value), trouble), modes.best.point, local.position
+        estimates = _by_site(survey, estimate, (sd, lower, upper, p_value), trouble)
+        return _Maxima(estimates, modes.best.point, local.position, is_poor)
 
     def _is_approximation_poor(self, integration: Integration, cases: Case, modes: Modes, local: Local) -> np.ndarray:
         """It is checked wherever quadrature is possible, unless `points` was chosen."""
@@ -223,7 +255,7 @@ def _widened(ends: np.ndarray, local: Local, elements: np.ndarray) -> np.ndarray
     return np.clip([lower, estimate + above], least, most)
 
 
-def _troubles(modes: Modes, local: Local, is_approximation_poor: np.ndarray) -> np.ndarray:
+def _troubles(modes: Modes, local: Local) -> np.ndarray:
     """(data set, element)"""
     best = modes.best
     is_settled = is_minimum(best, EXACT)[:, None]
@@ -233,7 +265,6 @@ def _troubles(modes: Modes, local: Local, is_approximation_poor: np.ndarray) -> 
         Trouble.SEARCH: ~is_settled | modes.is_beaten[:, None],
         Trouble.UNIDENTIFIED: local.is_lost,
         Trouble.INFINITE: local.is_infinite,
-        Trouble.APPROXIMATION: is_approximation_poor[:, None],
     }
     return np.select(np.broadcast_arrays(*troubles.values()), list(troubles), Trouble.NONE)
 

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from ..analysis.measures.performance import MEASURES, performance
+from ..analysis.measures.performance import MEASURES, SHARES, performance
 from ..analysis.measures.rules import Rules
 from ..design.resolving import Design, Until
 from ..errors import require_known
@@ -73,4 +73,8 @@ class UntilPrecise(Goals):
         rows = rows[rows["method"].isin(list(self.design.methods))]
         if self.until.quantities:
             rows = rows[rows["quantity"].isin(self.until.quantities)]
-        return float(np.fmax.reduce(rows[f"{self.until.measure}_mcse"].to_numpy(float), initial=np.nan))
+        worst = np.fmax.reduce(rows[f"{self.until.measure}_mcse"].to_numpy(float), initial=np.nan)
+        if self.until.measure in SHARES:
+            # A share's SE is 0 until a miss is seen, so allow for two of them (Agresti and Coull 1998).
+            worst = np.maximum(worst, math.sqrt(2 * (replicates + 2) / (replicates + 4) ** 3))
+        return float(worst)

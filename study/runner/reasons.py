@@ -15,8 +15,6 @@ _WORDS = {
     Trouble.FEW_DRAWS: "there are too few effective draws",
     Trouble.DIVERGENT: "too many transitions diverge, so part of the posterior may be missed",
     Trouble.INTERVAL: "a limit of the profile interval of {} was not found",
-    Trouble.APPROXIMATION: "Laplace's approximation moves the estimates by over half a standard error; "
-    "set sampler.METHOD.points=15 for quadrature, or points=1 to accept it",
     Trouble.SEARCH: "the search did not settle on a maximum",
     Trouble.MODES: "there are two or more modes, far apart",
     Trouble.UNIDENTIFIED: "the data cannot identify {}",

@@ -40,14 +40,20 @@ def test_agrees_with_r_on_the_zoo(zoo, fitted, name, engine, settings, peer):
 
 
 @pytest.mark.slow
-def test_a_poor_laplace_approximation_is_pointed_out_and_quadrature_mends_it(zoo, fitted):
-    sets = [zoo.simulate_trial(np.random.default_rng(seed), clusters=200, size=2, tau=2)[0] for seed in range(12)]
-    tau = fitted(Model(zoo.trial, "ml", quantities=["tau"]), sets)["tau"]
-    assert (tau.trouble == Trouble.APPROXIMATION).all()
-    assert tau.estimate.mean() < 1.7
-    tau = fitted(Model(zoo.trial, "ml", quantities=["tau"]), sets, points=21)["tau"]
-    assert tau.converged.all()
-    assert tau.estimate.mean() == pytest.approx(2, abs=3 * tau.estimate.std() / np.sqrt(len(sets)))
+def test_quadrature_takes_over_in_the_data_sets_for_which_laplaces_approximation_is_poor(zoo, fitted):
+    taus = np.array([2, 2, 0] * 6)
+    sets = [
+        zoo.simulate_trial(np.random.default_rng(n), clusters=200, size=2, tau=tau)[0] for n, tau in enumerate(taus)
+    ]
+    method = Model(zoo.trial, "ml", quantities=["tau"])
+    ours, laplace, exact = (fitted(method, sets, points=points)["tau"] for points in (0, 1, 25))
+    assert ours.converged.all()
+    found = np.array(ours[:4])
+    is_laplace, is_exact = (np.isclose(found, other[:4], equal_nan=True).all(0) for other in (laplace, exact))
+    assert (is_laplace | is_exact).all() and is_exact[taus == 2].all() and is_laplace[taus == 0].any()
+    large = ours.estimate[taus == 2]
+    assert large.mean() == pytest.approx(2, abs=3 * large.std() / np.sqrt(len(large)))
+    assert laplace.estimate[taus == 2].mean() < 1.7
 
 
 def clustered(y):

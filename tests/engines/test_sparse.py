@@ -102,11 +102,11 @@ def is_sparse(engine, model):
 def test_a_sparse_fit_is_the_dense_one(engine, monkeypatch):
     arguments = target_of(counts), jax.random.key(0), simulated(counts), 1
     assert is_sparse(engine, counts)
-    sparse, _, log_likelihood = engine.fit_and_draws(*arguments)
+    sparse, _, log_likelihood, _ = engine.fit_and_draws(*arguments)
     monkeypatch.setattr(find_colouring, "_LEAST_COST_TO_BE_SPARSE", np.inf)
     monkeypatch.setattr("study.engines.structure.cheapest_colouring", find_colouring.cheapest_colouring.__wrapped__)
     assert not is_sparse(engine, counts)
-    dense, _, dense_log_likelihood = engine.fit_and_draws(*arguments)
+    dense, _, dense_log_likelihood, _ = engine.fit_and_draws(*arguments)
     assert log_likelihood == pytest.approx(dense_log_likelihood, abs=1e-7)
     for name, ours in sparse.items():
         assert ours.converged.all()
@@ -118,7 +118,7 @@ def test_a_sparse_fit_is_the_dense_one(engine, monkeypatch):
 def test_normal_data_have_their_exact_likelihood_and_draws(engine):
     data, count = simulated(measures), 4000
     assert is_sparse(engine, measures)
-    estimates, sites, log_likelihood = engine.fit_and_draws(target_of(measures), jax.random.key(0), data, count)
+    estimates, sites, log_likelihood, _ = engine.fit_and_draws(target_of(measures), jax.random.key(0), data, count)
     b, tau, correlation, sigma = (sites[name][0] for name in ("b", "tau", "correlation", "sigma"))
     x, bird, mate, y = data.values()
     design = np.c_[np.ones(ROWS), x]
@@ -150,7 +150,9 @@ def test_the_log_likelihood_keeps_constants_and_a_site_that_reaches_nothing_stay
         sample("y", dist.Poisson(jnp.exp(sample("a", dist.Normal()))), obs=y)
 
     y = np.arange(8)
-    _, sites, log_likelihood = MaximumLikelihood(**QUICK).fit_and_draws(Target(model), jax.random.key(0), {"y": y}, 9)
+    _, sites, log_likelihood, _ = MaximumLikelihood(**QUICK).fit_and_draws(
+        Target(model), jax.random.key(0), {"y": y}, 9
+    )
     assert log_likelihood == pytest.approx(stats.poisson(y.mean()).logpmf(y).sum() - y.sum())
     assert np.ptp(sites["idle"]) == 0 < np.ptp(sites["a"])
 
@@ -163,6 +165,8 @@ def test_the_first_draw_is_on_a_boundary_where_the_estimate_is():
         sample("y", dist.Normal(u), obs=y)
 
     y, target = np.random.default_rng(0).normal(0, 0.5, (10, 2)), Target(model, quantities=("tau",))
-    estimates, sites, log_likelihood = MaximumLikelihood(**QUICK).fit_and_draws(target, jax.random.key(0), {"y": y}, 2)
+    estimates, sites, log_likelihood, _ = MaximumLikelihood(**QUICK).fit_and_draws(
+        target, jax.random.key(0), {"y": y}, 2
+    )
     assert estimates["tau"].estimate == 0 and sites["tau"][0] < 1e-12
     assert log_likelihood == pytest.approx(stats.norm.logpdf(y).sum(), abs=1e-4)

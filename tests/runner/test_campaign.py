@@ -135,6 +135,12 @@ def test_cells_stop_at_the_monte_carlo_se_and_resume_the_same_way(toy, fitted_he
     pd.testing.assert_frame_equal(study.export("begun.zarr"), study.export("toy.zarr"), check_exact=True)
 
 
+def test_a_share_with_no_miss_does_not_stop_on_its_se_of_zero(toy):
+    until = "until.measure=convergence_rate", "until.mcse=0.005"
+    study.run(toy, "factors.centre=0", "factors.spread=1", "methods=[mean]", *until, "replicates=3000", figures=[])
+    assert 277 <= study.table("toy.zarr")["n_replicates"].max() <= 400  # two misses in 281 have an SE of 0.005
+
+
 def test_replay_gives_the_stored_estimates_and_their_draws(tmp_path, monkeypatch, fitted_here):
     monkeypatch.chdir(tmp_path)
     settings = "factors.n_observations=10", "methods=[bayes]", "sampler.bayes.engine=nuts"

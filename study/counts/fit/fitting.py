@@ -1,6 +1,6 @@
 """Run an engine on a user's data, and work out all that needs the model."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
 import jax
@@ -90,15 +90,11 @@ def _target(arguments: dict[str, Any]) -> Target:
 def _by_likelihood(
     engine: MaximumLikelihood, key: jax.Array, arguments: dict[str, Any]
 ) -> tuple[Estimates, dict[str, np.ndarray], Likelihood]:
-    """By Laplace's approximation, and again by quadrature where the engine finds that too poor."""
     target, data = _target(arguments), arguments["data"]
     survey = survey_of(target, arguments)
     count = int(np.clip(_MOST_NUMBERS // len(data.response), 100, _LIKELIHOOD_DRAWS))
     try:
-        estimates, draws, maximum = engine.fit_and_draws(target, key, arguments, count)
-        if any((each.trouble == Trouble.APPROXIMATION).any() for each in estimates.values()):
-            engine = replace(engine, points=_points_for(data))
-            estimates, draws, maximum = engine.fit_and_draws(target, key, arguments, count)
+        estimates, draws, maximum, points = engine.fit_and_draws(target, key, arguments, count)
     except InputError as error:
         raise InputError(f"The {engine.name} engine cannot fit this model: {error}.") from None
 
@@ -106,15 +102,7 @@ def _by_likelihood(
     maximum += _change_of_units(data).sum() - sizes.pop(POPULATION, 0) * norm.logpdf(0)
     if isinstance(engine, Reml) and len(sizes) > 1:  # the coefficients were integrated over in other coordinates
         maximum += np.linalg.slogdet(data.stretch * data.fixed.to_coefficients)[1]
-    return estimates, take(draws, None), Likelihood(float(maximum), sum(sizes.values()), max(engine.points, 1))
-
-
-def _points_for(data: MixedData) -> int:
-    """For each effect. The engine's check finds fault only where up to four are linked."""
-    form = data.form
-    if len(form.latent_sites) > 1:
-        return 5
-    return {1: 25, 2: 15}.get(len(form.groups[0].columns) if form.groups else 1, 5)
+    return estimates, take(draws, None), Likelihood(float(maximum), sum(sizes.values()), points)
 
 
 def _change_of_units(data: MixedData) -> np.ndarray:

@@ -31,7 +31,6 @@ _OF_ALL_COEFFICIENTS = re.compile(
 _ENGINES = {"nuts": "its posterior", "ml": "maximum likelihood", "reml": "restricted maximum likelihood"}
 _TROUBLES = {
     Trouble.INTERVAL: "a limit of the interval was not found for",
-    Trouble.APPROXIMATION: "Laplace's approximation is too poor for",
     Trouble.SEARCH: "the search did not settle for",
     Trouble.STUCK: "the search could not move for",
     Trouble.MODES: "a second maximum is nearly as high for",
