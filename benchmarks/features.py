@@ -18,6 +18,8 @@ import movement_fit
 from commands import timed_command, timed_python
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
+VISITS = "visits ~ age + (1|nest)"
+POWER = {"method": "t_test", "power": 0.8}
 COSTS = {"cost_individual": 20, "cost_observation": 5, "cost_hour": 10}
 
 
@@ -47,7 +49,12 @@ def readers(size, store):
 def twins(name, *inputs, is_large=False, **options):
     """A `fit` or `plan` command, whose options are its function's keywords."""
     command = name.partition(":")[0]
-    flags = [word for key, value in options.items() for word in (f"--{key.replace('_', '-')}", str(value))]
+    flags = [
+        word
+        for key, value in options.items()
+        for each in (map("=".join, value.items()) if isinstance(value, dict) else [str(value)])
+        for word in (f"--{key.replace('_', '-')}", each)
+    ]
     call = f"{command.replace(' ', '_')}(*{inputs!r}, **{options!r}, out='OUT')"
     return Case(name, shlex.join([*command.split(), *inputs, *flags, "--out", "OUT"]), call, True, is_large)
 
@@ -84,10 +91,20 @@ CASES = (
         "replay('run_200_fits', mean_events=2, replicate=7)",
         compiles=True,
     ),
-    twins("fit counts: 150 rows", "visits.csv", formula="visits ~ age + (1|nest)", exposure="minutes"),
+    twins("fit counts: 150 rows", "visits.csv", formula=VISITS, exposure="minutes"),
     twins("fit counts: 1,500 rows", "crossed.csv", formula=counts_fit.FORMULA, exposure="minutes", is_large=True),
+    twins("fit counts: ml, 150 rows", "visits.csv", formula=VISITS, exposure="minutes", engine="ml"),
+    twins("fit counts: ml, 1,500 rows", "crossed.csv", formula=counts_fit.FORMULA, exposure="minutes", engine="ml"),
+    Case(
+        "fit compare",
+        "fit compare fit_counts_150_rows fit_counts_150_rows_warm",
+        "compare_fits('fit_counts_150_rows', 'fit_counts_150_rows_warm')",
+    ),
+    Case("fit summaries", "fit summaries --mean 20 --sd 7.5", "fit_summaries(mean=20, sd=7.5)"),
     twins("fit tracks: 700 fixes", "tracks.csv", step="6h"),
     twins("fit tracks: 20,000 fixes", "herd.csv", step="1h", is_large=True),
+    run("own study", str(EXAMPLES / "trial")),
+    twins("plan: own study", str(EXAMPLES / "trial"), **POWER, effort={"patients": "20:500"}),
     twins("plan counts: stated values", rate=6, cv=0.3, repeatability=0.5, rmse=0.08, **COSTS, is_large=True),
     twins(
         "plan movement: from a fit",
