@@ -38,7 +38,7 @@ MOST_PARAMETERS = 1000
 MOST_LINKED = 2000
 MOST_NODES = 10_000
 _MOST_PROFILES_A_SITE = 16
-_MOST_SHIFT = 0.5  # in standard errors
+_MOST_SHIFT = 0.1  # in standard errors
 _POINTS_TO_CHECK = {1: 7, 2: 5, 3: 3, 4: 3}  # by the number of values in a group
 _POINTS_TO_MEND = {1: 25, 2: 15, 3: 7, 4: 5}
 
@@ -232,7 +232,10 @@ def _profile_limits(
 ) -> np.ndarray:
     """Where these elements' profiles reach this likelihood root, on this side; NaN where that is not found."""
     limits = take(local.limit, row)
-    information = np.where(local.is_of_bounded[row, element], limits.log_information, np.nan)
+    # Groups that need quadrature tie the fixed effects' scale to the variances, and the allowance would overshoot.
+    information = np.where(
+        local.is_of_bounded[row, element] & (integration.points == 1), limits.log_information, np.nan
+    )
     limits = limits._replace(index=element, sign=sign, log_information=information, critical_z=root)
     searches = take(cases, row), take(modes.best.point, row), limits
     found = find_limits(integration, *searches).copy()

@@ -89,12 +89,14 @@ def test_posteriors_agree_with_nuts_on_the_latent_rates(data, validation, method
         np.testing.assert_allclose(ours[name].sd[rows], reference.sd, rtol=0.2)
 
 
+@pytest.mark.slow
 def test_mem_reaches_the_long_tail_of_r2_where_rates_may_not_vary(data):
     fit = STUDY.methods["mem"].fit(KEYS, take(data, np.tile([4, 16], 30)))["r2"]
     from_long_nuts_runs = np.array([[0.150, 0.128], [0.213, 0.190]])
     assert np.reshape([fit.estimate, fit.sd], (2, 30, 2)).mean(1) == pytest.approx(from_long_nuts_runs, rel=0.06)
 
 
+@pytest.mark.slow
 def test_nuts_can_be_chosen_and_agrees_on_the_negative_binomial(data):
     method, rows = STUDY.methods["negative_binomial"], np.array([10, 40])
     ours = method.fit(KEYS[rows], take(data, rows))["r2"]

@@ -83,6 +83,7 @@ def test_impossible_data_fail_alone(engine):
     assert np.isfinite(fit.estimate).tolist() == fit.converged.tolist() == [True, False, True]
 
 
+@pytest.mark.slow
 def test_side_by_side_lanes_for_accelerators_give_the_same_fits(as_if_on_gpu):
     arguments = Target(conjugate), keys(3), conjugate_data(3)
     in_turn = Laplace().fit(*arguments)["shares"]
@@ -95,6 +96,7 @@ def banana(bend):
     numpyro.sample("second", dist.Normal(bend * first**2, 1))
 
 
+@pytest.mark.slow
 def test_laplace_works_on_only_where_its_first_sample_fails():
     data = {"bend": np.array([0.0, *[1.5] * 8])}
     fit = Laplace().fit(Target(banana, integrate=()), keys(9), data)

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 from numpyro import deterministic, factor, param, plate, sample
-from scipy import optimize, signal, stats
+from scipy import optimize, signal, special, stats
 
 from study import InputError, Model
 from study.definition import Trouble
@@ -56,6 +56,35 @@ def test_quadrature_takes_over_in_the_data_sets_for_which_laplaces_approximation
     assert laplace.estimate[taus == 2].mean() < 1.7
 
 
+@pytest.mark.slow
+def test_small_binary_clusters_with_many_covariates_get_the_exact_profile_interval(fitted):
+    def model(x, y):
+        slopes, tau = sample("slopes", dist.Normal().expand([6])), sample("tau", dist.HalfNormal())
+        with plate("clusters", 30):
+            sample("y", dist.Bernoulli(logits=x @ slopes + sample("u", dist.Normal(0, tau))), obs=y)
+
+    generator = np.random.default_rng(1)
+    x = generator.normal(size=(12, 3, 30, 6))
+    y = generator.binomial(1, stats.logistic.cdf(0.3 * x.sum(-1) + generator.normal(0, 1.5, (12, 1, 30))))
+    sets = [{"x": own, "y": seen} for own, seen in zip(x, y, strict=True)]
+    tau = fitted(Model(model, "ml", quantities=["tau"], integrate=["u"]), sets)["tau"]
+    nodes = np.linspace(-8, 8, 401)
+    weights = special.softmax(-(nodes**2) / 2)
+
+    def profile(row, sd):
+        def deviance(slopes):
+            chances = special.expit((2 * y[row] - 1)[..., None] * ((x[row] @ slopes)[..., None] + sd * nodes))
+            return -2 * np.log(chances.prod(0) @ weights).sum()
+
+        return optimize.minimize(deviance, np.zeros(6)).fun
+
+    rows = np.flatnonzero(tau.lower > 0)
+    assert len(rows) >= 6
+    for row in rows:
+        rise = profile(row, tau.lower[row]) - profile(row, tau.estimate[row])
+        assert rise == pytest.approx(stats.chi2.ppf(0.95, 1), abs=0.05)
+
+
 def clustered(y):
     mean, tau, sigma = (
         sample("mean", dist.Normal()),
@@ -98,6 +127,7 @@ def test_latent_values_are_the_best_linear_predictions_with_their_errors(fitted)
     assert 1 < excess.min() < np.median(excess) < 1.02
 
 
+@pytest.mark.slow
 def test_reml_is_analysis_of_variance_and_its_t_interval_where_those_are_exact(fitted):
     y, sets = clusters(3, count=20)
     fit, means = fitted(Model(clustered, "reml", quantities=["mean", "tau"]), sets), y.mean(1)
@@ -112,6 +142,7 @@ def counts(x, y):
     sample("y", dist.Poisson(jnp.exp(a + b * x)), obs=y)
 
 
+@pytest.mark.slow
 def test_covariates_may_be_on_any_scale_and_a_derived_quantity_gets_its_profile_interval(fitted):
     generator = np.random.default_rng(0)
     x = generator.normal(size=50)
@@ -179,6 +210,7 @@ def test_the_higher_of_two_modes_is_found_and_equal_ones_are_pointed_out(fitted)
     assert place.trouble.tolist() == [Trouble.NONE, Trouble.MODES]
 
 
+@pytest.mark.slow
 def test_a_param_is_estimated_and_a_sum_of_discrete_states_is_reported(fitted):
     def occupancy(seen):
         chance = param("chance", 0.5, constraint=dist.constraints.unit_interval)
@@ -197,6 +229,7 @@ def pairs(y):
     sample("y", dist.Normal(sample("u", dist.Normal().expand([y.shape[1]])), sigma), obs=y)
 
 
+@pytest.mark.slow
 def test_a_site_of_doubtful_role_is_asked_about(zoo, fitted):
     data = {"y": np.random.default_rng(0).normal(size=(3, 2, 500))[0] + np.random.default_rng(1).normal(size=500)}
     with pytest.raises(InputError, match=r"whether site 'u' is a random effect.*integrate=\['u'\].*integrate=\[\]"):
@@ -251,6 +284,7 @@ def test_reml_finds_its_fixed_effects_or_asks_for_them(fitted):
     assert shape.estimate == pytest.approx(optimize.minimize_scalar(restricted, bounds=(0.1, 100)).x, rel=1e-4)
 
 
+@pytest.mark.slow
 def test_a_centred_effect_has_its_interval_when_its_sd_is_zero(fitted):
     def centred(y, se):
         mean, tau = sample("mean", dist.Normal(0, 50)), sample("tau", dist.HalfNormal(1))
@@ -291,6 +325,7 @@ def test_a_maximum_on_a_cliff_is_reached_but_not_called_converged(fitted):
     assert end.estimate == pytest.approx(y.max(), rel=1e-4) and not end.converged
 
 
+@pytest.mark.slow
 def test_profile_limits_are_found_along_a_curved_valley(fitted):
     def gompertz(y):
         rate, slope = sample("rate", dist.Normal(0, 5)), sample("slope", dist.Uniform(-1, 1))

@@ -52,6 +52,7 @@ def test_centred_hierarchies_agree_with_stan(zoo, fitted, name, engine):
         assert_agrees(fitted(method, [zoo.data_sets(name)[number]] * SEEDS), reference)
 
 
+@pytest.mark.slow
 def test_nuts_samples_a_correlated_hierarchy_that_the_data_say_nothing_of(fitted):
     def funnel(y):
         tau = sample("tau", dist.LogNormal(0, 1.5))
@@ -65,6 +66,7 @@ def test_nuts_samples_a_correlated_hierarchy_that_the_data_say_nothing_of(fitted
     np.testing.assert_allclose(levels, [0.025, 0.5, 0.975], atol=0.015)
 
 
+@pytest.mark.slow
 def test_recentring_leaves_the_tail_of_an_intercept_within_reach(zoo, fitted):
     a = fitted(Model(zoo.series, "nuts", quantities=["a"]), [zoo.data_sets("series")[2]] * 16)["a"]
     assert a.lower.mean() == pytest.approx(1.03, abs=0.15)  # from a grid over phi and tau; Stan's long run gives 0.97
@@ -76,6 +78,7 @@ def binary_pairs(y, present):
         sample("y", dist.Bernoulli(logits=sample("u", dist.Normal(0, tau))), obs=y)
 
 
+@pytest.mark.slow
 def test_laplaces_approximation_is_corrected_where_it_is_poor_and_padding_changes_nothing(fitted):
     y = np.array([[0] * 25 + [1] * 25 + [0] * 10 + [1] * 12, [0] * 25 + [1] * 35 + [0] * 12])
     present = np.arange(72) < 60
