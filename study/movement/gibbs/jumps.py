@@ -60,8 +60,8 @@ def needs_of(walk: Walk, multipliers: int, ess: Mapping[str, float]) -> Moves:
     def needs(names: Iterable[str]) -> np.ndarray:
         return np.array([(least / ess.get(name, np.inf)) ** 2 + _LEAST_NEED for name in names], float)
 
-    of_walk = (needs(prefix + name for name in walk.names) for prefix in ("", "population_", "variation_"))
-    return Moves(*of_walk, needs(MULTIPLIERS[:multipliers]))
+    own, mean, spread = (needs(prefix + name for name in walk.names) for prefix in ("", "population_", "variation_"))
+    return Moves(own, mean, spread, needs(MULTIPLIERS[:multipliers]))
 
 
 class Jumps(NamedTuple):

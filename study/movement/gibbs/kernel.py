@@ -89,7 +89,8 @@ class GibbsKernel:
         steps = layout.by_fit(layout.total(layout.depth > 0))
         jump_sizes = {name: jumps.first_sizes(steps) for name, jumps in self._jumps(layout).items()}
         chances = [zeros] * (self.walk.states - 1)
-        needs = Moves(*jnp.ones((3, len(start))), jnp.ones(layout.multipliers))
+        alike = jnp.ones(len(start))
+        needs = Moves(alike, alike, alike, jnp.ones(layout.multipliers))
         warmup_left = jnp.full(log_step.shape, warmup, int)
         return GibbsState(draw, path, chances, step_sizes, jump_sizes, needs, warmup_left, key)
 
