@@ -87,6 +87,7 @@ def test_commands_are_the_same_in_every_shell(page):
     """zsh expands brackets and, at a prompt, knows no comments. PowerShell does not continue a line at a backslash."""
     found = re.findall(r"^```(?:sh|console)\n(.*?)^```", page.read_text(encoding="utf-8"), re.M | re.S)
     unquoted = re.sub(r'"[^"$`\\!\n]*"', "", "".join(found))
+    assert found or page.name == "architecture.md"
     assert re.findall(r"[^\w\s./:=-]", unquoted) == []
 
 

@@ -143,12 +143,9 @@ class Tracks(NamedTuple):
         )
         lengths = np.diff(starts)[animals]
         moved = np.repeat(lengths.cumsum() - lengths - starts[animals], np.diff(fix_starts)[animals])
-        return (
-            self.of_fixes(fixes)
-            ._taken(_OF_LOCATIONS, locations)
-            ._replace(
-                animal=np.repeat(np.arange(len(animals)), lengths),
-                step_length=self.step_length[animals],
-                time=None if self.time is None else self.time[fixes] + moved,
-            )
+        own = self.of_fixes(fixes)._taken(_OF_LOCATIONS, locations)
+        return own._replace(
+            animal=np.repeat(np.arange(len(animals)), lengths),
+            step_length=self.step_length[animals],
+            time=None if own.time is None else own.time + moved,
         )
